@@ -1,9 +1,12 @@
 """Install programs from conda-forge with no conda on the machine."""
 
 import asyncio
+import os
+import subprocess
+import sys
 from pathlib import Path
 
-import rattler
+from ..errors import GpuJobError
 
 
 def install(packages: list[str], prefix: Path) -> None:
@@ -12,13 +15,28 @@ def install(packages: list[str], prefix: Path) -> None:
     The programs that gpujob needs are static Go binaries. Pulumi's Python host declares a
     dependency on conda's Python, which would only shadow the user's own.
     """
-    asyncio.run(_install(packages, prefix))
+    command = [sys.executable, "-P", "-m", __name__, str(prefix), *packages]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise GpuJobError(f"conda-forge did not give {packages[0]}: {done.stderr.strip()}")
 
 
 async def _install(packages: list[str], prefix: Path) -> None:
+    import rattler
+
     solution = await rattler.solve(
         ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
     )
     names = {rattler.MatchSpec(package).name.normalized for package in packages}
     wanted = [record for record in solution if record.name.normalized in names]
     await rattler.install(wanted, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    # rattler's threads can abort Python while it shuts down, so this process skips the shutdown.
+    try:
+        asyncio.run(_install(sys.argv[2:], Path(sys.argv[1])))
+    except Exception as error:  # rattler's errors share no other base
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ..errors import GpuJobError
 
-PACKAGES = ["pulumi-core>=3.125", "pulumi-sdk-python>=3.125"]
+OLDEST = "3.125"
+PACKAGES = [f"pulumi-core>={OLDEST}", f"pulumi-sdk-python>={OLDEST}"]
 LAUNCHER = Path(sys.prefix, "bin", "pulumi")
 _TEMPLATE = Path(__file__).with_name("launcher.sh")
 
@@ -43,17 +44,15 @@ def _users_pulumi() -> Path | None:
 def _download() -> Path:
     from . import conda
 
-    program = Path(sys.prefix, "opt", "pulumi", "bin", "pulumi")
-    if not program.exists():
-        print("Installing Pulumi from conda-forge.", file=sys.stderr)
-        try:
-            conda.install(PACKAGES, program.parent.parent)
-        except Exception as error:  # rattler's errors share no other base
-            raise GpuJobError(
-                f"Pulumi could not be installed from conda-forge: {error}\n"
-                "Check the network, or put your own `pulumi` on PATH, and try again."
-            ) from None
-    return program
+    prefix = Path(sys.prefix, "opt", "pulumi")
+    print("Installing Pulumi from conda-forge.", file=sys.stderr)
+    try:
+        conda.install(PACKAGES, prefix)
+    except GpuJobError as error:
+        raise GpuJobError(
+            f"{error}\nCheck the network, or put your own `pulumi` on PATH, and try again."
+        ) from None
+    return prefix / "bin" / "pulumi"
 
 
 if __name__ == "__main__":
