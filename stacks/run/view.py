@@ -72,7 +72,7 @@ class View:
             self._on_change("phase", f"Attempt {status.attempt} is over. {status.reason} Retrying.")
         if status.task_counts:
             self._on_change("tasks", f"Tasks: {count_tasks(status.task_counts)}.")
-        self._read()
+        self._read(self._log.fresh())
         if time.monotonic() - self._quiet_since >= QUIET_SECONDS:
             progress, self._progress = self._progress, self._lines.unfinished
             if self._progress and self._progress != progress:
@@ -90,11 +90,11 @@ class View:
                 self._on_change(title, f"{title}: {place}")
 
     def finish(self) -> None:
-        self._read()
+        self._read(self._log.rest())
         self._show([*self._tail, *filter(None, [self._lines.unfinished])])
 
-    def _read(self) -> None:
-        for chunk in self._log.fresh():
+    def _read(self, chunks: Iterable[bytes]) -> None:
+        for chunk in chunks:
             lines = self._lines.split(chunk)
             shown, rest = lines[: self._room], lines[self._room :]
             self._room -= len(shown)

@@ -158,6 +158,10 @@ class Log(ABC):
         Of an array or several nodes, it gives the first one's.
         """
 
+    def rest(self) -> Iterator[bytes]:
+        """All that `fresh` has not given, where it gives only so much at a time. Ends the view."""
+        return self.fresh()
+
     @abstractmethod
     def whole(self) -> Iterator[bytes]:
         """Every line once and in order. Called after the job's end, it waits for late lines."""

@@ -163,6 +163,19 @@ def test_the_live_view_shows_each_late_line_once(cloud, monkeypatch):
     assert sorted([*seen, *job.log.fresh()]) == sorted(lines)
 
 
+@pytest.mark.parametrize("saved_first", [False, True])
+def test_the_live_view_ends_with_every_line_that_it_fell_behind_on(cloud, saved_first):
+    job, lines = Writer(cloud, patience=0), [b"%d\n" % number for number in range(2500)]
+    job.write(lines)
+    shown = list(job.log.fresh())
+    assert len(shown) < len(lines)
+    if saved_first:
+        assert list(job.log.whole()) == lines
+        cloud.calls.clear()
+    assert b"".join([*shown, *job.log.rest()]) == b"".join(lines)
+    assert not (saved_first and cloud.calls)
+
+
 def test_the_live_view_keeps_its_pace_and_skips_a_throttled_turn(cloud):
     job = Writer(cloud)
     job.write([b"line"])

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 from ..base import Json, Log
+from ..folder import FileLog
 from .client import ApiError, Client, patience, retrying
 
 # A whole project may list entries 60 times a minute, so one follower takes a third of that.
@@ -76,6 +77,7 @@ class CloudLog(Log):
         self._received_since = 0.0
         self._page_token = ""
         self._seen: dict[str, float] = {}
+        self._set_aside: TemporaryDirectory[str] | None = None
 
     def fresh(self) -> Iterator[bytes]:
         if time.monotonic() < self._next_call:
@@ -84,10 +86,8 @@ class CloudLog(Log):
         if not self._source:
             return
         self._next_call = time.monotonic() + PACE_SECONDS
-        recent = since("receiveTimestamp", self._received_since)
-        query = " AND ".join(filter(None, [self._source.query, self._source.first_part, recent]))
         try:
-            page = self._page(query, self._page_token)
+            page = self._page(self._recent(self._source), self._page_token)
         except ApiError as error:
             if patience(error):
                 return
@@ -102,10 +102,35 @@ class CloudLog(Log):
             self._received_since = int(max(self._seen.values())) - 5 * INDEXING_SECONDS
             self._seen = {key: at for key, at in self._seen.items() if at >= self._received_since}
 
+    def rest(self) -> Iterator[bytes]:
+        if self._set_aside:
+            yield from FileLog(Path(self._set_aside.name, "rest")).whole()
+        elif source := self._source or self._locate():
+            for page in self._pages(self._recent(source)):
+                yield from self._unseen(page)
+
+    def _recent(self, source: Source) -> str:
+        recent = since("receiveTimestamp", self._received_since)
+        return " AND ".join(filter(None, [source.query, source.first_part, recent]))
+
+    def _unseen(self, entries: Iterable[Json]) -> Iterator[bytes]:
+        for entry in entries:
+            is_recent = epoch(entry["receiveTimestamp"]) >= self._received_since
+            if is_recent and entry["insertId"] not in self._seen:
+                yield _line(entry)
+
+    def _every_page(self, source: Source) -> Iterator[list[Json]]:
+        """The whole log. What `rest` needs is set aside, since a second search takes as long."""
+        self._set_aside = TemporaryDirectory()
+        with Path(self._set_aside.name, "rest").open("wb") as file:
+            for page in self._pages(source.query):
+                file.writelines(self._unseen(one for one in page if not source.part_of(one)))
+                yield page
+
     def whole(self) -> Iterator[bytes]:
         if source := self._locate():
             complete = self._await_late_lines(source)
-            for page in self._pages(source.query):
+            for page in self._every_page(source):
                 yield from map(_line, page)
             if source.surely_marked and not complete:
                 yield b"gpujob: the end of this log had not reached Cloud Logging.\n"
@@ -118,10 +143,7 @@ class CloudLog(Log):
             return []
 
     def of_task(self, index: int) -> Iterator[bytes]:
-        path = Path(self._by_part.name, str(index))
-        if path.exists():
-            with path.open("rb") as file:
-                yield from file
+        return FileLog(Path(self._by_part.name, str(index))).whole()
 
     @cached_property
     def _by_part(self) -> TemporaryDirectory[str]:
@@ -129,7 +151,7 @@ class CloudLog(Log):
         folder = TemporaryDirectory()
         if source := self._locate():
             self._await_late_lines(source)
-            for page in self._pages(source.query):
+            for page in self._every_page(source):
                 for part, entries in groupby(sorted(page, key=source.part_of), source.part_of):
                     with Path(folder.name, str(part)).open("ab") as file:
                         file.writelines(map(_line, entries))
