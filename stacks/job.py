@@ -130,7 +130,8 @@ class GpuJob(pulumi.ComponentResource):
             price = cost.price_of(plan.prices, status.machine)
             machines = plan.parallelism * plan.spec.nodes
             spent = price and price.usd * cost.machine_seconds(status, machines) / 3600
-            report.post(status={"phase": status.phase, "reason": status.reason, "spent": spent})
+            reason = report.mask(status.reason)
+            report.post(status={"phase": status.phase, "reason": reason, "spent": spent})
             publish(job.outputs(status) | {"status": "SUBMITTED", "exitCode": NO_EXIT_CODE})
 
         submitted = f"Job {job.name} is submitted."

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -37,10 +38,6 @@ def _stack(name: str | None) -> "Stack":
     return Project().stack(name)
 
 
-def _job(stack: str | None, component: str | None) -> "Job":
-    return _stack(stack).job(component)
-
-
 def _report(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
@@ -50,6 +47,29 @@ def _report(facts: dict[str, Any], as_json: bool) -> None:
             text = value if isinstance(value, str) else json.dumps(value)
             cut = isinstance(value, dict) and len(text) > 300
             print(f"{key:<12}", f"{text[:60]}... (all: pulumi stack output {key})" if cut else text)
+
+
+def _report_status(
+    ask: Callable[["Job"], dict[str, Any]], stack: "Stack", job: str | None, as_json: bool
+) -> None:
+    facts = ask(stack.job(job))
+    _report(facts | {"reason": stack.mask()(facts["reason"])}, as_json)  # it may quote the log
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("gpujob", version("gpujob"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None: ...
 
 
 @app.command()
@@ -108,7 +128,7 @@ def status(stack: StackName = None, job: Component = None, as_json: AsJson = Fal
     """Show where the job stands, and why it waits."""
     from . import jobs
 
-    _report(jobs.status(_job(stack, job)), as_json)
+    _report_status(jobs.status, _stack(stack), job, as_json)
 
 
 @app.command()
@@ -120,7 +140,10 @@ def logs(
     """Print the job's log."""
     from . import jobs
 
-    jobs.logs(_job(stack, job), follow)
+    chosen = _stack(stack)
+    for chunk in chosen.mask().stream(jobs.log(chosen.job(job), follow)):
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
 
 
 @app.command()
@@ -128,7 +151,7 @@ def cancel(stack: StackName = None, job: Component = None, as_json: AsJson = Fal
     """Stop the job, and keep the stack."""
     from . import jobs
 
-    _report(jobs.cancel(_job(stack, job)), as_json)
+    _report_status(jobs.cancel, _stack(stack), job, as_json)
 
 
 @app.command()
@@ -136,7 +159,7 @@ def fetch(stack: StackName = None, job: Component = None, as_json: AsJson = Fals
     """Save the job's log and output files under results/."""
     from . import jobs
 
-    _report(jobs.fetch(_job(stack, job)), as_json)
+    _report(jobs.fetch(_stack(stack).job(job)), as_json)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """`doctor` and `leftovers`: questions about a stack's cloud, asked without running the program."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from ..config import current_owner, read_spec
 from ..errors import ConfigError, GpuJobError, set_command
 from ..plan import Plan
 from ..targets import make_plan
+from . import toolchain
 from .stack import Stack
 
 
@@ -28,7 +30,7 @@ def _enter(stack: Stack) -> set[str]:
 
 
 def doctor(stack: Stack) -> Iterator[Finding]:
-    yield Finding("pulumi", True, stack.project.pulumi("version").strip())
+    yield pulumi_finding(stack.project.pulumi("version").strip())
     _enter(stack)
     try:
         plan = make_plan(read_spec(), current_owner("job"), compress=False)
@@ -49,6 +51,14 @@ def doctor(stack: Stack) -> Iterator[Finding]:
         yield from cloud_audit(plan.target.cloud).diagnose(plan)
     except GpuJobError as error:
         yield Finding("cloud", False, str(error))
+
+
+def pulumi_finding(version: str) -> Finding:
+    found, oldest = ([*map(int, re.findall(r"\d+", text))] for text in (version, toolchain.OLDEST))
+    if found >= oldest:
+        return Finding("pulumi", True, version)
+    detail = f"it is {version}, and gpujob needs {toolchain.OLDEST}"
+    return Finding("pulumi", False, detail, "upgrade the `pulumi` on your PATH")
 
 
 def _local_gpu(plan: Plan) -> Finding:

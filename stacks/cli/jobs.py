@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from rich.console import Console
@@ -10,6 +10,7 @@ from rich.progress import track
 
 from ..run import results
 from ..run.life import Job
+from ..run.notes import Notes
 from ..runners.base import Json, Status
 from ..runners.folder import FileLog
 
@@ -42,31 +43,36 @@ def _moment(seconds: float | None) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds") if seconds else ""
 
 
-def logs(job: Job, follow: bool) -> None:
-    """Write the log's own bytes, so that `gpujob logs > file` is the log."""
+def log(job: Job, follow: bool) -> Iterator[bytes]:
+    """The log's own bytes, so that `gpujob logs > file` is the log."""
+    saved_log, store = FileLog(job.folder / "job.log"), job.runner.store
     saved = results.saved(job.folder)
-    if saved or results.stored(job.runner.store, job.name):
+    if saved or results.stored(store, job.name):
         if not saved:
-            results.restore_log(job.runner.store, job.name, job.folder)
-        _write(FileLog(job.folder / "job.log").whole())
+            results.restore_log(store, job.name, job.folder)
+        yield from saved_log.whole()
         return
-    log = job.runner.log(job.name)
-    while not (now := job.status()).phase.ended and follow:
-        _write(log.fresh())
+    live_log, now = job.runner.log(job.name), job.status()
+    if _is_over(now):
+        job.save(live_log, now)  # waits for late lines
+        yield from saved_log.whole()
+        return
+    notes = Notes.read(store, job.name)
+    if notes.tasks * notes.nodes > 1:
+        first = "node" if notes.nodes > 1 else "task"
+        print(f"This is {first} 0's log. Once the job ends, this gives all.", file=sys.stderr)
+    while follow and not now.phase.ended:
+        yield from live_log.fresh()
         time.sleep(job.runner.poll_seconds)
-    if ended := _is_over(now):
-        job.save(log, now)  # waits for late lines
-    _write(FileLog(job.folder / "job.log").whole() if ended and not follow else log.fresh())
+        now = job.status()
+    if _is_over(now):
+        job.save(live_log, now)
+    yield from live_log.rest()
 
 
 def _is_over(status: Status) -> bool:
     """Saving a job makes its outcome final, which must not happen while `up` may retry it."""
     return status.phase.ended and not (status.machine_lost or status.too_early)
-
-
-def _write(chunks: Iterable[bytes]) -> None:
-    sys.stdout.buffer.writelines(chunks)
-    sys.stdout.buffer.flush()
 
 
 def cancel(job: Job) -> Json:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -15,11 +16,13 @@ import yaml
 
 from ..errors import GpuJobError
 from ..run.life import Job
+from ..run.mask import Mask
 from ..runners import open_runner
 from ..runners.base import Json
 from . import toolchain
 
 TICKET_TYPE = "pulumi-python:dynamic/gpujob:Ticket"
+_FIRST_STACK = "Select one, or make one: pulumi stack select --create dev"
 
 
 class Project:
@@ -66,7 +69,8 @@ class Project:
         )
         choices = [stack["name"] for stack in self.stacks if stack["current"]] or files
         if len(choices) != 1:
-            raise GpuJobError(f"No stack is selected. Name one with -s: {', '.join(choices)}.")
+            fix = f"Name one with -s: {', '.join(choices)}." if choices else _FIRST_STACK
+            raise GpuJobError(f"No stack is selected. {fix}")
         return Stack(self, choices[0])
 
 
@@ -82,12 +86,15 @@ class Stack:
 
     def create(self) -> None:
         """Make the stack unless it exists. Its file stays as it is."""
-        if not self.file.exists():
-            raise GpuJobError(f"There is no {self.file.name}. Check the stack's name, or write it.")
         if any(
             stack["name"].rpartition("/")[2] == self.short_name for stack in self.project.stacks
         ):
             return
+        if not self.file.exists():
+            raise GpuJobError(
+                f"There is no {self.file.name}. Check the stack's name, or make it: "
+                f"pulumi stack init {shlex.quote(self.name)}"
+            )
         typed = self.file.read_bytes()
         keep_selection = any(stack["current"] for stack in self.project.stacks)
         self.project.pulumi("stack", "init", self.name, *["--no-select"] * keep_selection)
@@ -98,11 +105,20 @@ class Stack:
     def config_flags(self) -> Iterator[list[str]]:
         """Give Pulumi a copy of the stack file, since it rewrites one that has no salt."""
         with tempfile.TemporaryDirectory() as scratch:
-            yield ["--config-file", shutil.copy(self.file, scratch)]
+            yield ["--config-file", shutil.copy(self.file, scratch)] if self.file.exists() else []
 
     def config(self) -> Json:
         with self.config_flags() as flags:
             return dict(self.pulumi("config", "--json", "--show-secrets", *flags))
+
+    def mask(self) -> Mask:
+        """Hides the config's secret values, and those inside a secret map such as `secrets`."""
+        secrets: list[object] = []
+        for entry in self.config().values():
+            if entry["secret"]:
+                members = entry.get("objectValue")
+                secrets += members.values() if isinstance(members, dict) else [entry["value"]]
+        return Mask(map(str, secrets))
 
     def job(self, component: str | None = None) -> Job:
         """The stack's job, from its ticket: outputs can be stale, but the ticket never is."""

@@ -118,7 +118,7 @@ def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json
 
 def _plugin_settings(stack_file: Path) -> dict[str, str]:
     """Pulumi downloads the plugin of every installed SDK, which a local stack has no use for."""
-    with suppress(yaml.YAMLError, AttributeError):  # Pulumi explains a broken file better
+    with suppress(OSError, yaml.YAMLError, AttributeError):  # Pulumi explains a broken file better
         config = yaml.load(stack_file.read_bytes(), yaml.BaseLoader).get("config")
         if fold(str(config.get("gpujob:target"))) == "local":
             return {"PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true"}

@@ -8,21 +8,18 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from .mask import Mask
 from .view import FULL_LINES
 
 FEED_VARIABLE = "GPUJOB_FEED"
-_SHORTEST_MASKED = 4  # masking "1" would garble every line, and so give the value away
 
 
 class Reporter:
     def __init__(self, secrets: Iterable[str]) -> None:
         self.feed = os.environ.get(FEED_VARIABLE)
         self.full_lines = sys.maxsize if self.feed else FULL_LINES
-        # A log is shown line by line, so each line of a key file is a secret of its own.
-        parts = {line.strip() for secret in secrets for line in secret.splitlines()}
-        self._secrets = sorted((p for p in parts if len(p) >= _SHORTEST_MASKED), key=len)[::-1]
+        self.mask = Mask(secrets)
 
     def say(self, text: str) -> None:
         if self.feed:
@@ -34,13 +31,3 @@ class Reporter:
         if self.feed:
             with Path(self.feed).open("ab", buffering=0) as file:
                 file.write(json.dumps(event).encode() + b"\n")
-
-    def mask(self, value: Any) -> Any:
-        """A job may print its own secret, or put it in result.json."""
-        if isinstance(value, dict):
-            return {self.mask(key): self.mask(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.mask(item) for item in value]
-        for secret in self._secrets if isinstance(value, str) else ():
-            value = value.replace(secret, "[secret]")
-        return value

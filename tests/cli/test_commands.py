@@ -5,9 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
+from gpujob.cli import checkup, conda
+from gpujob.errors import GpuJobError
 from tests.project import OUTPUT_KEYS, REPO, Project, eventually
 
 
@@ -45,22 +48,24 @@ def test_on_a_terminal_run_shows_the_phase_and_cost_and_ctrl_c_leaves_the_job(pr
 
 
 def test_a_job_is_watched_fetched_and_cancelled_from_another_checkout(project, tmp_path):
-    command = 'echo half > "$GPUJOB_OUTPUT_DIR/part"; echo begun; exec sleep 600'
+    command = 'echo half > "$GPUJOB_OUTPUT_DIR/part"; echo "begun $TOKEN"; exec sleep 600'
     project.configure(target="local", command=command, wait=False)
+    project.pulumi("config", "set", "--secret", "--path", "gpujob:secrets.TOKEN", "hunter2")
     assert "has no job" in project.gpujob("status", code=1).stderr
     project.gpujob("run")
     other = Project(tmp_path / "other", project.env, create=False)
+    shutil.copy(project.stack_file, other.folder)
     logs = subprocess.Popen(
         ["gpujob", "logs", "--follow"], cwd=other.folder, env=other.env, stdout=subprocess.PIPE
     )
-    assert logs.stdout.readline() == b"begun\n"
+    assert logs.stdout.readline() == b"begun [secret]\n"
     partial = json.loads(other.gpujob("fetch", "--json").stdout)
     assert (partial["files"], partial["whole"]) == (1, False)
     cancelled = json.loads(other.gpujob("cancel", "--json", "-s", "dev").stdout)
     assert cancelled["status"] == "CANCELLED" and "gpujob cancel" in cancelled["reason"]
     assert logs.communicate()[0] == b"" and logs.returncode == 0
     assert json.loads(project.gpujob("fetch", "--json").stdout)["whole"]
-    assert project.gpujob("logs").stdout == "begun\n"
+    assert project.gpujob("logs").stdout == "begun [secret]\n"
     assert "was cancelled" in project.gpujob("run", code=1).stdout
 
 
@@ -70,6 +75,26 @@ def test_doctor_gives_each_failure_its_fix(project):
     project.configure(target="local")
     findings = json.loads(project.gpujob("doctor", "--json").stdout)
     assert [finding["check"] for finding in findings] == ["pulumi", "config", "gpu"]
+
+
+@pytest.mark.parametrize(
+    ("version", "ok"),
+    [("v3.125.0", True), ("v3.99.1", False), ("v4.0.0-alpha.1", True), ("v2.200.0", False)],
+)
+def test_doctor_refuses_an_old_pulumi(version, ok):
+    assert checkup.pulumi_finding(version).ok is ok
+
+
+def test_a_failed_download_gives_its_cause(tmp_path):
+    with pytest.raises(GpuJobError, match="conda-forge did not give") as error:
+        conda.install(["pulumi-core >=>3"], tmp_path)
+    assert "Traceback" not in str(error.value) and not str(error.value).endswith(": ")
+
+
+def test_the_version_is_the_packages():
+    version = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["version"]
+    said = subprocess.check_output([f"{sys.prefix}/bin/gpujob", "--version"], text=True)
+    assert said == f"gpujob {version}\n"
 
 
 @pytest.mark.parametrize(
@@ -95,8 +120,8 @@ def test_help_imports_neither_pulumi_nor_a_cloud_sdk():
 
 def test_two_jobs_in_a_program_of_ones_own(project):
     shutil.copy(REPO / "examples/two-jobs/__main__.py", project.folder)
-    project.configure()
-    project.pulumi("up", "--yes")
+    project.stack_file.unlink()  # a program that builds its own specs needs none
+    assert set(json.loads(project.gpujob("run", "--json").stdout)) == {"small", "large"}
     sizes = {name: result["measurements"][0]["size"] for name, result in project.outputs().items()}
     assert sizes == {"small": 128, "large": 512}
     assert "--job: " in project.gpujob("status", code=1).stderr
