@@ -27,6 +27,8 @@ class Tagged:
     id: str
     remove: str
     """The command that deletes it."""
+    name_in_state: str
+    """What its stack's state holds of it. Empty for what Pulumi didn't make, such as a job."""
 
 
 class CloudAudit(Protocol):
@@ -36,7 +38,10 @@ class CloudAudit(Protocol):
         """Check credentials, APIs, the GPU quota against this job's need, and the zones."""
 
     def tagged(self, project: str) -> Iterator[Tagged]:
-        """What exists with this `gpujob-project` tag, in an order in which it can be removed."""
+        """What exists with this `gpujob-project` tag, in an order in which it can be removed.
+
+        If part of the search fails, it raises once the rest is given.
+        """
 
 
 def cloud_audit(cloud: str) -> CloudAudit:

@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("tests.contract", "tests.contract_own_jobs", "tes
 # CI has 15 minutes on 2 cores, so only `make test-all` runs these slow ones.
 THOROUGH = [
     r"tests/(aws|gcp)/.*::test_the_(benchmark_runs_and_gives|sweep_example)",
-    r"tests/aws/test_(aws_batch_nodes|aws_batch_arrays|aws_batch_jobs|ecs_ec2_jobs)",
+    r"tests/aws/test_(aws_batch_nodes|aws_batch_arrays|aws_batch_jobs|ecs_ec2_jobs|leftovers)",
     r"tests/test_switching.py",
     r"tests/test_docs.py::test_the_commands_of",
     r"tests/cli/test_commands.py::test_two_jobs",

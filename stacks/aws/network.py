@@ -7,6 +7,7 @@ import pulumi_aws as aws
 
 from ..errors import ConfigError, Problem, set_command
 from ..plan import Plan
+from ..runners.aws.session import Session
 from .account import Account
 
 _ANYWHERE = "0.0.0.0/0"
@@ -29,7 +30,10 @@ class Network:
 
 def provision(plan: Plan, account: Account, opts: pulumi.ResourceOptions) -> Network:
     wanted = plan.spec.network
-    network = _existing(plan, account) if wanted.subnets else _own(plan, account, opts)
+    if wanted.subnets:
+        network = existing(plan, account.session, list(account.zones))
+    else:
+        network = _own(plan, account, opts)
     network.groups += wanted.security_groups
     if not network.groups or plan.spec.nodes > 1:
         group = aws.ec2.SecurityGroup(
@@ -71,17 +75,18 @@ def group_admitting(
     )
 
 
-def _existing(plan: Plan, account: Account) -> Network:
+def existing(plan: Plan, session: Session, zones: list[str]) -> Network:
+    """The config's subnets that lie in these zones."""
     ids = list(plan.spec.network.subnets)
-    subnets = account.session.call("ec2", "describe_subnets", SubnetIds=ids)["Subnets"]
+    subnets = session.call("ec2", "describe_subnets", SubnetIds=ids)["Subnets"]
     subnets.sort(key=lambda subnet: ids.index(subnet["SubnetId"]))
-    usable = [subnet for subnet in subnets if subnet["AvailabilityZone"] in account.zones]
+    usable = [subnet for subnet in subnets if subnet["AvailabilityZone"] in zones]
     if len({subnet["VpcId"] for subnet in subnets}) > 1:
         cause = "they are in more than one VPC."
     elif plan.spec.nodes > 1 and any(subnet["MapPublicIpOnLaunch"] for subnet in usable):
         cause = "nodes get no public address, so they need private subnets with a NAT gateway."
     elif not usable:
-        cause = f"none is in a zone that offers the machine: {', '.join(account.zones)}."
+        cause = f"none is in a zone that offers the machine: {', '.join(zones)}."
     else:
         by_zone = {subnet["AvailabilityZone"]: subnet["SubnetId"] for subnet in reversed(usable)}
         return Network(usable[0]["VpcId"], dict(sorted(by_zone.items())))

@@ -1,6 +1,7 @@
 # What `gpujob doctor` and `gpujob leftovers` ask Google Cloud.
 
 # Each quota is a metric, by which it is read, and an id, by which more is requested.
+# It counts GPUs, or with `cpus_of` the CPUs of that series. Compute Engine limits only N1's.
 quotas:
   gcp-batch:
     - api: compute
@@ -8,36 +9,48 @@ quotas:
     - api: compute
       on_demand: ["nvidia_{gpu}_gpus", "NVIDIA-{GPU}-GPUS-per-project-region"]
       spot: ["preemptible_nvidia_{gpu}_gpus", "PREEMPTIBLE-NVIDIA-{GPU}-GPUS-per-project-region"]
+    - {api: compute, cpus_of: n1, on_demand: [cpus_all_regions, CPUS-ALL-REGIONS-per-project]}
   vertex:
     - api: aiplatform
       on_demand: ["custom_model_training_nvidia_{gpu}_gpus",
                   "CustomModelTraining{GPU}GPUsPerProjectPerRegion"]
       spot: ["custom_model_training_preemptible_nvidia_{gpu}_gpus",
              "CustomModelTrainingPreemptible{GPU}GPUsPerProjectPerRegion"]
+    # The names of spot's CPU quotas, and two of the ids, are in no source that we have.
+    - {api: aiplatform, cpus_of: n1, not_spot: true,
+       on_demand: [custom_model_training_cpus, CustomModelTrainingCPUsPerProjectPerRegion]}
+    - {api: aiplatform, cpus_of: g2, not_spot: true, on_demand: [custom_model_training_g2_cpus, ""]}
+    - {api: aiplatform, cpus_of: a2, not_spot: true, on_demand: [custom_model_training_a2_cpus, ""]}
   cloud-run:
     - api: run
+      first_grant: 3
       on_demand: [nvidia_l4_gpu_allocation_no_zonal_redundancy,
                   NvidiaL4GpuAllocNoZonalRedundancyPerProjectRegion]
 
 # In an order in which they can be removed: the path that lists a kind, the field that holds the
-# list, and gcloud's words for removing one.
+# list, and the command that removes one.
 leftovers:
   - ["batch/v1/projects/{project}/locations/{region}/jobs", jobs,
-     "batch jobs delete {name} --location={region}"]
+     "gcloud batch jobs delete {name} --location={region} --project={project};
+      while gcloud batch jobs describe {name} --location={region} --project={project}
+      > /dev/null 2>&1; do sleep 10; done"]  # its machine holds the subnet until the job is gone
   - ["aiplatform/v1/projects/{project}/locations/{region}/customJobs", customJobs,
-     "ai custom-jobs cancel {name} --region={region}"]
+     "gcloud ai custom-jobs cancel {name} --region={region} --project={project}"]
   - ["run/v2/projects/{project}/locations/{region}/jobs", jobs,
-     "run jobs delete {name} --region={region}"]
+     "gcloud run jobs delete {name} --region={region} --project={project}"]
   - ["artifactregistry/v1/projects/{project}/locations/{region}/repositories", repositories,
-     "artifacts repositories delete {name} --location={region}"]
-  - ["secretmanager/v1/projects/{project}/secrets", secrets, "secrets delete {name}"]
-  - ["storage/storage/v1/b?project={project}", items, "storage rm --recursive gs://{name}"]
-  - ["iam/v1/projects/{project}/serviceAccounts", accounts, "iam service-accounts delete {name}"]
+     "gcloud artifacts repositories delete {name} --location={region} --project={project}"]
+  - ["secretmanager/v1/projects/{project}/secrets", secrets,
+     "gcloud secrets delete {name} --project={project}"]
+  - ["storage/storage/v1/b?project={project}", items,
+     "gcloud storage rm --recursive gs://{name} --project={project}"]
+  - ["iam/v1/projects/{project}/serviceAccounts", accounts,
+     "gcloud iam service-accounts delete {name} --project={project}"]
   - ["compute/compute/v1/projects/{project}/global/firewalls", items,
-     "compute firewall-rules delete {name}"]
+     "gcloud compute firewall-rules delete {name} --project={project}"]
   - ["compute/compute/v1/projects/{project}/regions/{region}/routers", items,
-     "compute routers delete {name} --region={region}"]
+     "gcloud compute routers delete {name} --region={region} --project={project}"]
   - ["compute/compute/v1/projects/{project}/regions/{region}/subnetworks", items,
-     "compute networks subnets delete {name} --region={region}"]
+     "gcloud compute networks subnets delete {name} --region={region} --project={project}"]
   - ["compute/compute/v1/projects/{project}/global/networks", items,
-     "compute networks delete {name}"]
+     "gcloud compute networks delete {name} --project={project}"]

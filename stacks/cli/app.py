@@ -198,13 +198,18 @@ def leftovers(stack: StackName = None, as_json: AsJson = False) -> None:
     """List what has this project's tags but no stack in this backend. Deletes nothing."""
     from . import checkup
 
-    found = checkup.leftovers(_stack(stack))
-    if as_json:
-        print(json.dumps([vars(resource) for resource in found], indent=2))
-        return
-    for resource in found:
-        print(f"{resource.id} (stack {resource.stack})\n    {resource.remove}")
-    print("Check that no other backend owns these." if found else "Nothing is left over.")
+    found = []
+    try:
+        for resource in checkup.leftovers(_stack(stack)):
+            found.append({"stack": resource.stack, "id": resource.id, "remove": resource.remove})
+            if not as_json:
+                print(f"{resource.id} (stack {resource.stack})\n    {resource.remove}")
+    except GpuJobError:
+        if as_json and found:
+            print(json.dumps(found, indent=2))
+        raise
+    verdict = "Check that no other backend owns these." if found else "Nothing is left over."
+    print(json.dumps(found, indent=2) if as_json else verdict)
 
 
 def main() -> None:

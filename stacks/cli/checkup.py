@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pulumi
 
@@ -13,9 +13,10 @@ from ..audit import Finding, Tagged, cloud_audit
 from ..config import current_owner, read_spec
 from ..errors import ConfigError, GpuJobError, set_command
 from ..plan import Plan
+from ..runners.base import Json
 from ..targets import make_plan
 from . import toolchain
-from .stack import Stack
+from .stack import Project, Stack
 
 
 def _enter(stack: Stack) -> set[str]:
@@ -72,7 +73,7 @@ def _local_gpu(plan: Plan) -> Finding:
     return Finding("gpu", None, "nvidia-smi finds none, so the job runs on the CPU")
 
 
-def leftovers(stack: Stack) -> list[Tagged]:
+def leftovers(stack: Stack) -> Iterator[Tagged]:
     """Search the account and region that this stack's provider settings lead to."""
     namespaces = _enter(stack)
     clouds = sorted({target.cloud for target in catalog.TARGETS.values()} & namespaces)
@@ -81,12 +82,22 @@ def leftovers(stack: Stack) -> list[Tagged]:
             f"The stack {stack.name} sets neither aws:region nor gcp:region, so there is nowhere "
             "to look. Name a cloud stack with -s."
         )
-    # A destroyed stack is still listed, with no resources.
-    living = {
-        naming.label(entry["name"].rpartition("/")[2])
+    holders = {
+        naming.label(entry["name"].rpartition("/")[2]): _holder(stack.project, entry)
         for entry in stack.project.stacks
+        # A destroyed stack is still listed, with no resources.
         if entry.get("resourceCount") or entry.get("updateInProgress")
     }
-    label = naming.label(stack.project.name)
-    found = (resource for cloud in clouds for resource in cloud_audit(cloud).tagged(label))
-    return [resource for resource in found if resource.stack not in living]
+    for cloud in clouds:
+        for resource in cloud_audit(cloud).tagged(naming.label(stack.project.name)):
+            # A lost stack's name may be in use again, so the tag alone doesn't settle it.
+            if resource.stack not in holders or not holders[resource.stack](resource):
+                yield resource
+
+
+def _holder(project: Project, listed: Json) -> Callable[[Tagged], bool]:
+    """Tells whether this stack holds a resource. During an update, any may be about to be."""
+    if listed.get("updateInProgress"):
+        return lambda _: True
+    state = project.pulumi("stack", "export", "--stack", listed["name"])
+    return lambda resource: resource.name_in_state in state

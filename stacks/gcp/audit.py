@@ -1,16 +1,16 @@
 """`doctor` and `leftovers` on Google Cloud."""
 
 import re
-import sys
 from collections.abc import Iterator
 from urllib.parse import quote
 
 from .. import catalog
 from ..audit import Finding, Tagged
-from ..errors import set_command
+from ..errors import GpuJobError, set_command
 from ..plan import Plan
 from ..runners.base import Json
 from ..runners.gcp.client import SPREADING, ApiError, Client
+from ..runners.gcp.service import CONSOLE
 from . import settings
 from .data import Mount, user_mounts
 from .project import apis
@@ -39,8 +39,11 @@ def diagnose(plan: Plan) -> Iterator[Finding]:
     yield Finding("credentials", True, f"project {place.id}")
     off = [api for api in apis(plan) if api not in place.apis]
     yield Finding("apis", True, f"`up` will enable {', '.join(off)}" if off else "all are enabled")
+    yield _billing(place)
+    series = plan.machines[0].name.partition("-")[0]
     for quota in _FACTS["quotas"][plan.spec.target]:
-        yield _quota(place, plan, quota)
+        if quota.get("cpus_of", series) == series and not (plan.spot and quota.get("not_spot")):
+            yield _quota(place, plan, quota)
     yield _zones(place, plan)
     yield from (
         _bucket(place, mount) for mount in user_mounts(plan, "job").values() if mount.prefix
@@ -53,6 +56,21 @@ def _access_fix(error: ApiError) -> str:
         return f"gcloud services enable {first} --project={settings.identity()['project']}"
     mistyped = error.code != 401 and re.search("not found|invalid", error.words, re.IGNORECASE)
     return set_command("gcp:project", "PROJECT_ID") if mistyped else error.fix
+
+
+def _billing(place: _Project) -> Finding:
+    by_hand = f"gcloud billing projects describe {place.id}"
+    if "cloudbilling" not in place.apis:
+        return Finding("billing", None, "its API is off, so look for billingEnabled", by_hand)
+    path = f"cloudbilling/v1/projects/{place.id}/billingInfo"
+    try:
+        info = place.client.call("read the billing account", "GET", path)
+    except ApiError as error:
+        return Finding("billing", None, error.words, by_hand)
+    if info.get("billingEnabled"):
+        return Finding("billing", True, "it is enabled")
+    fix = f"gcloud billing projects link {place.id} --billing-account=ACCOUNT_ID"
+    return Finding("billing", False, "the project has no open billing account", fix)
 
 
 def _bucket(place: _Project, mount: Mount) -> Finding:
@@ -69,7 +87,8 @@ def _bucket(place: _Project, mount: Mount) -> Finding:
 
 def _quota(place: _Project, plan: Plan, quota: Json) -> Finding:
     api, gpu = quota["api"], plan.machines[0].gpu
-    need = plan.gpu_count * plan.parallelism * plan.spec.nodes
+    each = plan.machines[0].cpus if "cpus_of" in quota else plan.gpu_count
+    need = each * plan.parallelism * plan.spec.nodes
     kinds = ["spot", "on_demand"] if plan.spot and "spot" in quota else ["on_demand"]
     limit = 0
     try:
@@ -82,8 +101,6 @@ def _quota(place: _Project, plan: Plan, quota: Json) -> Finding:
         enable = f"gcloud services enable {api}.googleapis.com --project={place.id}"
         fix = error.fix if api in place.apis else enable
         return Finding(f"quota {metric}", None, error.words, fix)
-    if api == "run" and limit == 0:
-        limit = 3  # what Cloud Run normally grants along with a project's first job
     if limit < 0 or limit >= need:
         return Finding(f"quota {metric}", True, f"{'no limit' if limit < 0 else limit}, for {need}")
     fix = (
@@ -92,22 +109,30 @@ def _quota(place: _Project, plan: Plan, quota: Json) -> Finding:
         + f"--dimensions=region={place.region} " * quota_id.lower().endswith("region")
         + "--email=YOUR_EMAIL --justification='GPU jobs'"
     )
-    if plan.spec.task_count > 1 and limit >= plan.gpu_count:
-        fix = set_command("parallelism", limit // plan.gpu_count)
-    return Finding(f"quota {metric}", False, f"it is {limit}, and the job needs {need}", fix)
+    if not quota_id:
+        fix = f"request {need} at {CONSOLE}/iam-admin/quotas?project={place.id}"
+    detail = f"it is {limit}, and the job needs {need}"
+    if not limit and "first_grant" in quota:
+        limit = quota["first_grant"]
+        detail += f". A project's first job normally gets {limit}"
+    if plan.spec.task_count > 1 and each <= limit < need:
+        fix = set_command("parallelism", limit // each)
+    return Finding(f"quota {metric}", None if limit >= need else False, detail, fix)
 
 
 def _limit(place: _Project, api: str, metric: str) -> int:
     """The limit in the stack's region, or else the one for all regions. Negative means none."""
     service = f"serviceusage/v1beta1/projects/{place.id}/services/{api}.googleapis.com"
     path = f"{service}/consumerQuotaMetrics/{quote(f'{api}.googleapis.com/{metric}', safe='')}"
+    # The basic view leaves out the regions whose limit is a default.
+    found = place.client.call("read the quota", "GET", path, params={"view": "FULL"})
     by_region = {
         bucket.get("dimensions", {}).get("region"): int(bucket.get("effectiveLimit", 0))
-        for limit in place.client.call("read the quota", "GET", path)["consumerQuotaLimits"]
+        for limit in found.get("consumerQuotaLimits", [])
         if "{zone}" not in limit["unit"]
         for bucket in limit.get("quotaBuckets", [])
     }
-    return by_region.get(place.region, by_region.get(None, 0))
+    return by_region.get(place.region, by_region.get(None, 0 if by_region else -1))
 
 
 def _zones(place: _Project, plan: Plan) -> Finding:
@@ -131,7 +156,7 @@ def _zones(place: _Project, plan: Plan) -> Finding:
 
 
 def tagged(project: str) -> Iterator[Tagged]:
-    place = _Project()
+    place, failures = _Project(), []
     for path, field, remove in _FACTS["leftovers"]:
         if path.partition("/")[0] not in place.apis:
             continue
@@ -139,13 +164,16 @@ def tagged(project: str) -> Iterator[Tagged]:
         try:
             items = list(place.client.items(f"search {path}", path, field))
         except ApiError as error:
-            print(error, file=sys.stderr)
+            failures.append(str(error))
             continue
         for item in items:
             described = dict(re.findall(r"(\S+)=(\S+)", item.get("description", "")))
             tags = item.get("labels") or described
             # gcloud can't delete a Vertex AI job, and one that has ended costs nothing.
             if tags.get("gpujob-project") == project and "endTime" not in item:
-                words = remove.format(name=item["name"].rpartition("/")[2], region=place.region)
-                command = f"gcloud {words} --project={place.id}"
-                yield Tagged(tags.get("gpujob-stack", ""), item["name"], command)
+                name = item["name"].rpartition("/")[2]
+                command = remove.format(name=name, region=place.region, project=place.id)
+                in_state = "" if field in ("jobs", "customJobs") else name
+                yield Tagged(tags.get("gpujob-stack", ""), item["name"], command, in_state)
+    if failures:
+        raise GpuJobError("\n".join(["Part of the search failed, so more may be left.", *failures]))

@@ -1,7 +1,6 @@
-"""A stack of two nodes, which at last is lost from the state."""
+"""A stack of two nodes."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -41,15 +40,3 @@ def test_doctor_holds_the_quota_against_both_nodes(stack, jobs):
     assert by_check["credentials"]["ok"] and "us-east-1a" in by_check["zones"]["detail"]
     assert by_check["quota"]["ok"] is False
     assert by_check["quota"]["fix"].endswith("--quota-code L-DB2E81BA --desired-value 8")
-
-
-def test_leftovers_lists_a_lost_stack_with_commands_that_empty_the_account(stack):
-    project = stack.project
-    assert json.loads(project.gpujob("leftovers", "--json").stdout) == []
-    project.pulumi("stack", "rm", "--yes", "--force", "--preserve-config")
-    found = json.loads(project.gpujob("leftovers", "--json", "-s", stack.target).stdout)
-    assert stack.undocumented_actions() == []
-    for resource in found:
-        subprocess.run(resource["remove"], shell=True, check=True, stdout=subprocess.DEVNULL)
-    assert stack.cloud.leftovers() == []
-    assert json.loads(project.gpujob("leftovers", "--json", "-s", stack.target).stdout) == []

@@ -6,6 +6,8 @@ import botocore.session
 import pulumi
 import pytest
 
+from gpujob.audit import Finding
+from gpujob.aws import audit
 from gpujob.errors import ConfigError, GpuJobError
 from tests.rig.aws.iam import policy_allows
 from tests.rig.aws.wire import model_errors
@@ -125,6 +127,15 @@ def test_subnets_and_a_file_system_that_exist_are_used_and_not_owned(graph, subn
 def test_subnets_in_zones_without_the_machine_are_refused(graph, subnets):
     with pytest.raises(ConfigError, match=r"none is in a zone that offers the machine: us-east-1a"):
         graph("ecs-ec2", network={"subnets": [subnets["e"]]})
+
+
+def test_doctor_holds_the_configs_subnets_against_the_zones(subnets, cloud):
+    def zones(*ids):
+        return list(audit.diagnose(plan_for("ecs-ec2", network={"subnets": ids})))[-1]
+
+    assert zones(*subnets.values()) == Finding("zones", True, "us-east-1a")
+    assert zones(subnets["e"]).ok is False and "network.subnets" in zones(subnets["e"]).fix
+    assert zones("subnet-0a1").ok is False and "subnet-0a1" in zones("subnet-0a1").detail
 
 
 def test_batch_has_an_encrypted_file_system_in_each_zone_that_offers_its_machines(graph):

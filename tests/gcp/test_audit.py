@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpujob.errors import GpuJobError
 from gpujob.gcp import audit
 from tests.gcp.test_requests import plan_for
 from tests.rig.google.project import PROJECT
@@ -14,6 +15,7 @@ SPOT_L4 = "custom_model_training_preemptible_nvidia_l4_gpus"
 @pytest.fixture
 def diagnose(configure, cloud):
     configure(project=PROJECT)
+    cloud.project.apis.add("cloudbilling")
     return lambda target, **keys: list(audit.diagnose(plan_for(target, **keys)))
 
 
@@ -30,9 +32,36 @@ def test_what_cannot_be_told_yet_is_a_note_and_not_a_failure(diagnose, cloud):
     (note,) = (one for one in diagnose("cloud-run") if not one.ok)
     assert note.ok is None and "gcloud services enable run.googleapis.com" in note.fix
     cloud.project.apis.add("run")
-    assert all(one.ok for one in diagnose("cloud-run", tasks=3))
+    (note,) = (one for one in diagnose("cloud-run", tasks=3) if not one.ok)
+    assert note.ok is None and note.detail.startswith("it is 0") and "value=3" in note.fix
     (failure,) = (one for one in diagnose("cloud-run", tasks=4) if not one.ok)
-    assert failure.fix.endswith("parallelism 3")
+    assert failure.ok is False and failure.fix.endswith("parallelism 3")
+
+
+@pytest.mark.parametrize(
+    ("target", "keys", "metric", "fix"),
+    [
+        ("gcp-batch", {"tasks": 4}, "cpus_all_regions", "parallelism 3"),
+        ("vertex", {"gpu": "T4", "cpus": 16}, "custom_model_training_cpus", "value=16"),
+        ("vertex", {"nodes": 4}, "custom_model_training_g2_cpus", "request 16 at https://"),
+    ],
+)
+def test_the_machines_cpus_need_quota_too(diagnose, cloud, target, keys, metric, fix):
+    cloud.project.apis |= {"compute", "aiplatform"}
+    cloud.project.quotas = {metric: 12}
+    (finding,) = (one for one in diagnose(target, **keys) if "cpus" in one.check)
+    assert (finding.check, finding.ok) == (f"quota {metric}", False) and fix in finding.fix
+
+
+def test_billing_is_checked_where_its_api_is_on(diagnose, cloud):
+    def billing():
+        return next(one for one in diagnose("vertex") if one.check == "billing")
+
+    assert billing().ok
+    cloud.project.has_billing = False
+    assert billing().ok is False and "billing projects link" in billing().fix
+    cloud.project.apis.remove("cloudbilling")
+    assert billing().ok is None
 
 
 def test_a_users_bucket_and_the_first_apis_get_their_commands(diagnose, cloud):
@@ -43,13 +72,15 @@ def test_a_users_bucket_and_the_first_apis_get_their_commands(diagnose, cloud):
     assert diagnose("vertex")[0].fix.startswith("gcloud services enable serviceusage")
 
 
-def test_leftovers_goes_on_after_a_denied_list(configure, cloud, capsys):
+def test_leftovers_goes_on_after_a_denied_list_and_then_fails(configure, cloud):
     configure(project=PROJECT)
     cloud.project.apis.add("run")
     cloud.fail("jobs.list", 403, "Permission denied.")
     cloud.storage.add({"name": "lost", "labels": {"gpujob-project": "p", "gpujob-stack": "s"}})
-    assert [one.id for one in audit.tagged("p")] == ["lost"]
-    assert "Could not search run/" in capsys.readouterr().err
+    found = audit.tagged("p")
+    assert next(found).id == "lost"
+    with pytest.raises(GpuJobError, match=r"more may be left\.\nCould not search run/"):
+        next(found)
 
 
 def test_a_region_without_the_gpu_and_bad_credentials_fail_with_a_fix(diagnose, cloud, monkeypatch):

@@ -41,7 +41,7 @@ def test_doctor_finds_a_quota_of_zero_and_gives_the_command(rig, tmp_path):
     cloud.project.quotas = {"nvidia_t4_gpus": 2}
     code, findings = gpujob(project, "doctor")
     found = {finding["check"]: finding for finding in findings}
-    assert code == 1 and [name for name in found if not found[name]["ok"]] == [
+    assert code == 1 and [name for name in found if found[name]["ok"] is False] == [
         "quota gpus_all_regions"
     ]
     assert (
@@ -91,7 +91,13 @@ def test_stacks_share_a_project_and_one_that_lost_its_state_is_listed(rig, first
         *("compute routers", "compute networks", "compute networks"),
     ]
     assert all(one["stack"].startswith("google-a-") for one in listed)
-    assert all(one["remove"].endswith(f"--project={PROJECT}") for one in listed)
+    assert all(f"--project={PROJECT}" in one["remove"] for one in listed)
+
+    # With the name in use again, only the job could be the new stack's.
+    again = Project(tmp_path / "again", rig.env, first.stack)
+    again.configure(target="local", command="true")
+    again.up()
+    assert gpujob(second, "leftovers")[1] == listed[1:]
 
     second.destroy()
     assert cloud.leftovers() == before

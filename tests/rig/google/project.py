@@ -22,6 +22,7 @@ FIRST_APIS = {"serviceusage", "storage", "logging", "cloudresourcemanager", "iam
 ROLES = {
     "serviceusage.": "roles/serviceusage.serviceUsageAdmin",
     "cloudresourcemanager.": "roles/resourcemanager.projectIamAdmin",
+    "cloudbilling.": "roles/resourcemanager.projectIamAdmin",  # has resourcemanager.projects.get
     "iam.": "roles/iam.serviceAccountAdmin",
     "iamcredentials.": "roles/iam.serviceAccountTokenCreator",
     "storage.": "roles/storage.admin",
@@ -112,6 +113,7 @@ class Project:
         self.callers = {DEPLOYER: {*ROLES.values(), ACT_AS}}  # each one's roles on the project
         self.spread_seconds = 0
         self.quotas = {}  # by metric; a new project has none for GPUs
+        self.has_billing = True
 
     def has_spread(self, made_at):
         return time.monotonic() >= made_at + self.spread_seconds
@@ -177,6 +179,10 @@ class Project:
         role = ACT_AS if asked.endswith(".actAs") else role_for(asked)
         return call.body if role in self.callers[call.caller] else {}
 
+    @serves("cloudbilling.projects.getBillingInfo")
+    def billing(self, call, _):
+        return {"projectId": PROJECT} | ({"billingEnabled": True} if self.has_billing else {})
+
     @serves("serviceusage.services.list")
     def list_apis(self, call, *_):
         names = [f"projects/{NUMBER}/services/{api}.googleapis.com" for api in sorted(self.apis)]
@@ -192,7 +198,7 @@ class Project:
     def quota(self, call, *path):
         service, _, metric = path[-1].partition("/")
         require(service.partition(".")[0] in self.apis, f"{service} is not enabled.", 403)
-        limit = {"effectiveLimit": str(self.quotas.get(metric, 0))}
+        limit = {"effectiveLimit": str(self.quotas.get(metric, 32 if "cpus" in metric else 0))}
         buckets = (
             [limit]
             if "all_regions" in metric
