@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .catalog import Target
-from .errors import Problem, remove_command, set_command
+from .errors import Problem, set_command
 from .plan import Plan, input_variable
 from .rules import config_path, secret_cloud
 from .spec import MAX_TASKS, JobSpec
 from .spelling import duration
 
 _SCHEMES = {"aws": "s3://", "gcp": "gs://"}
+_SECRET_BYTES = 65_536  # in both Secrets Manager and Secret Manager
 
 
 def of_spec(spec: JobSpec, target: Target, root: Path) -> list[Problem]:
@@ -23,15 +24,13 @@ def of_spec(spec: JobSpec, target: Target, root: Path) -> list[Problem]:
     ]
 
 
-def _drop(key: str, cause: str) -> Problem:
-    return Problem(key, cause, remove_command(key))
-
-
 def _unfollowed(spec: JobSpec, target: Target) -> Iterator[Problem]:
     given = spec.model_dump(by_alias=True, exclude_unset=True)
     for key in target.follower_keys:
         if not spec.wait and given.get(key):
-            yield _drop(key, f"on {target.name} it holds only while `up` waits, and wait is false.")
+            yield Problem.unwanted(
+                key, f"on {target.name} it holds only while `up` waits, and wait is false."
+            )
 
 
 def _shape(spec: JobSpec) -> Iterator[Problem]:
@@ -40,9 +39,11 @@ def _shape(spec: JobSpec) -> Iterator[Problem]:
         cause = f"it has {spec.task_count:,} combinations, and the limit is {MAX_TASKS:,}."
         yield Problem("matrix", cause, "split it over several stacks, or drop some values")
     if spec.parallelism and not (spec.matrix or "tasks" in spec.model_fields_set):
-        yield _drop("parallelism", "it limits the tasks of an array: set tasks or matrix.")
+        yield Problem.unwanted(
+            "parallelism", "it limits the tasks of an array: set tasks or matrix."
+        )
     if spec.nodes > 1 and spec.task_count > 1:
-        yield _drop("nodes", f"it doesn't go with {array}: a job is one or the other.")
+        yield Problem.unwanted("nodes", f"it doesn't go with {array}: a job is one or the other.")
     many = spec.matrix or spec.task_count > 1 or spec.nodes > 1
     if many and not (spec.command or spec.is_benchmark):
         cause = "it needs a command, since a script sets each machine's variables before it."
@@ -54,11 +55,17 @@ def _shape(spec: JobSpec) -> Iterator[Problem]:
 def _names(spec: JobSpec, target: Target) -> Iterator[Problem]:
     for tag in spec.tags:
         if tag.startswith("gpujob-"):
-            yield _drop(config_path(["tags", tag]), "tags that begin with gpujob- are gpujob's.")
+            yield Problem.unwanted(
+                config_path(["tags", tag]), "tags that begin with gpujob- are gpujob's."
+            )
     for name, secret_id in spec.secret_ids.items():
         if secret_cloud(secret_id) != target.cloud:
             cause = f"it names a secret in a cloud that {target.name} can't reach."
-            yield _drop(config_path(["secrets", name]), cause)
+            yield Problem.unwanted(config_path(["secrets", name]), cause)
+    for name, value in spec.secret_values.items():
+        if target.cloud and not 0 < len(value.encode()) <= _SECRET_BYTES:
+            cause = f"the cloud's secret store takes from 1 to {_SECRET_BYTES:,} bytes."
+            yield Problem.unwanted(config_path(["secrets", name]), cause)
     if spec.resume and not re.fullmatch(r"[a-z][a-z0-9-]*-\d{6}-\d{6}-[0-9a-f]{6}", spec.resume):
         cause = f"{spec.resume} is not a job's id, such as dev-261225-151207-6b10c9."
         yield Problem(
@@ -73,9 +80,11 @@ def _data(spec: JobSpec, target: Target, root: Path) -> Iterator[Problem]:
         key = config_path(["inputs", name])
         places[key] = uri
         if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
-            yield _drop(key, "an input's name has letters, digits, hyphens and underscores.")
+            yield Problem.unwanted(
+                key, "an input's name has letters, digits, hyphens and underscores."
+            )
         elif (first := variables.setdefault(input_variable(name), name)) != name:
-            yield _drop(key, f"{first} is at ${input_variable(name)} too.")
+            yield Problem.unwanted(key, f"{first} is at ${input_variable(name)} too.")
     for key, uri in places.items():
         if scheme := _SCHEMES.get(target.cloud):
             # The prefix goes into access policies, where these characters would widen the grant.

@@ -22,6 +22,11 @@ class Problem:
     cause: str
     fix: str
 
+    @classmethod
+    def unwanted(cls, key: str, cause: str) -> "Problem":
+        """One that removing the key mends."""
+        return cls(key, cause, remove_command(key))
+
     def __str__(self) -> str:
         return f"{self.key}: {self.cause}\n    fix: {self.fix}"
 

@@ -83,9 +83,9 @@ def _cause(detail: ErrorDetails) -> str:
 def _unknown_key(key: str, steps: list[str], known: list[str], value: object) -> Problem:
     guess = nearest(spelling.fold(steps[-1]), known)
     if guess is None:
-        return Problem(key, f"no such key. Choose from {', '.join(known)}.", remove_command(key))
+        return Problem.unwanted(key, f"no such key. Choose from {', '.join(known)}.")
     if spelling.fold(guess) == spelling.fold(steps[-1]):
-        return Problem(key, f"repeats the key {guess}.", remove_command(key))
+        return Problem.unwanted(key, f"repeats the key {guess}.")
     fix = remove_command(key)
     if isinstance(value, str) and len(value) <= 80:
         fix += f" && {set_command(config_path([*steps[:-1], guess]), value)}"
@@ -111,7 +111,7 @@ def _refusal(key: str, target: catalog.Target) -> Problem:
     reason = f": {target.refusals[key]}" if key in target.refusals else ""
     takers = ", ".join(name for name, other in catalog.TARGETS.items() if other.takes(key))
     cause = f"the target {target.name} doesn't take it{reason}. It works on {takers}."
-    return Problem(key, cause, remove_command(key))
+    return Problem.unwanted(key, cause)
 
 
 def _job_conflicts(keys: list[str]) -> Iterator[Problem]:
@@ -121,10 +121,10 @@ def _job_conflicts(keys: list[str]) -> Iterator[Problem]:
     own_job = [key for key in ("image", "build", "code", "command") if key in keys]
     if "benchmark" in keys and own_job:
         cause = f"with {' and '.join(own_job)} set, the job is not the benchmark."
-        yield Problem("benchmark", cause, remove_command("benchmark"))
+        yield Problem.unwanted("benchmark", cause)
     for (kept, dropped), cause in _EXCLUSIVE.items():
         if kept in keys and dropped in keys:
-            yield Problem(dropped, f"it doesn't go with {kept}: {cause}.", remove_command(dropped))
+            yield Problem.unwanted(dropped, f"it doesn't go with {kept}: {cause}.")
 
 
 def _variable_names(given: dict[str, Any], reserved: list[str]) -> Iterator[Problem]:
@@ -143,7 +143,7 @@ def _variable_names(given: dict[str, Any], reserved: list[str]) -> Iterator[Prob
                 cause = f"{seen[name]} sets this variable too."
             else:
                 continue
-            yield Problem(key, cause, remove_command(key))
+            yield Problem.unwanted(key, cause)
 
 
 def secret_cloud(text: str) -> str | None:

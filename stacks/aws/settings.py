@@ -10,7 +10,7 @@ import pulumi
 from botocore.exceptions import ProfileNotFound
 from pulumi.runtime.config import is_config_secret
 
-from ..errors import ConfigError, Problem, remove_command, set_command
+from ..errors import ConfigError, Problem, set_command
 from ..plan import Plan
 from ..rules import config_path
 from ..runners.base import Json
@@ -30,7 +30,6 @@ _BATCH_ADDS_EACH = 400
 _DISK_GB = range(30, 16_384 + 1)  # from the machine image's own size to the largest gp3 volume
 _MAX_TAGS = 40  # of AWS's 50: the services add their own
 _MAX_RETRIES_ON_BATCH = 9
-_SECRET_BYTES = 65_536
 
 
 def region() -> str:
@@ -78,7 +77,7 @@ def _identity() -> Iterator[Problem]:
     keys += ["assumeRoles"] if is_config_secret("aws:assumeRoles") else []
     for key in keys:
         cause = "gpujob can't act with this setting. Put it in a profile, and set aws:profile."
-        yield Problem(f"aws:{key}", cause, remove_command(f"aws:{key}"))
+        yield Problem.unwanted(f"aws:{key}", cause)
 
 
 def _network(plan: Plan) -> Iterator[Problem]:
@@ -87,7 +86,7 @@ def _network(plan: Plan) -> Iterator[Problem]:
     for key in ("private", "endpoints"):
         if network.subnets and getattr(network, key):
             cause = "it shapes the stack's own network, and network.subnets names another."
-            yield Problem(f"network.{key}", cause, remove_command(f"network.{key}"))
+            yield Problem.unwanted(f"network.{key}", cause)
     if network.endpoints and not (network.private or network.subnets):
         fix = set_command("network.private", "true")
         yield Problem("network.endpoints", "they serve private subnets.", fix)
@@ -103,9 +102,7 @@ def _network(plan: Plan) -> Iterator[Problem]:
 def _nodes(plan: Plan) -> Iterator[Problem]:
     network = plan.spec.network
     if plan.spec.nodes > 1 and plan.spot:
-        yield Problem(
-            "spot", "AWS Batch runs several nodes on demand only.", remove_command("spot")
-        )
+        yield Problem.unwanted("spot", "AWS Batch runs several nodes on demand only.")
     if plan.spec.nodes > 1 and not (network.private or network.subnets):
         cause = "AWS Batch gives nodes no public address, so they need a NAT gateway."
         yield Problem("nodes", cause, set_command("network.private", "true"))
@@ -136,7 +133,7 @@ def _ids(plan: Plan) -> Iterator[Problem]:
 def _tags(plan: Plan) -> Iterator[Problem]:
     if len(plan.spec.tags) > _MAX_TAGS:
         cause = f"there are {len(plan.spec.tags)}, and {_MAX_TAGS} fit beside AWS's own."
-        yield Problem("tags", cause, remove_command("tags"))
+        yield Problem.unwanted("tags", cause)
     # Managed Instances shows its tags in the instance metadata, which is stricter about keys.
     managed = plan.spec.target == "ecs-managed"
     marks = "+-=._:@" if managed else " +-=._:/@"
@@ -150,7 +147,7 @@ def _tags(plan: Plan) -> Iterator[Problem]:
         else:
             continue
         key = config_path(["tags", name])
-        yield Problem(key, cause, remove_command(key))
+        yield Problem.unwanted(key, cause)
 
 
 def _limits(plan: Plan) -> Iterator[Problem]:
@@ -164,11 +161,7 @@ def _limits(plan: Plan) -> Iterator[Problem]:
     for key in (f"env.{name}" for name, value in spec.env.items() if not value):
         if on_batch and not plan.argv:
             cause = "AWS Batch drops an empty variable, unless `command` is set."
-            yield Problem(key, cause, remove_command(key))
-    for name, value in spec.secret_values.items():
-        if not 0 < len(value.encode()) <= _SECRET_BYTES:
-            cause = f"Secrets Manager takes from 1 to {_SECRET_BYTES:,} bytes."
-            yield Problem(f"secrets.{name}", cause, remove_command(f"secrets.{name}"))
+            yield Problem.unwanted(key, cause)
     size = _overrides_size(plan)
     if size > _OVERRIDES_LIMIT:
         sizes = {f"env.{name}": len(value) for name, value in spec.env.items()}
@@ -178,7 +171,7 @@ def _limits(plan: Plan) -> Iterator[Problem]:
             f"command and env make a request of {size:,} characters, and AWS takes "
             f"{_OVERRIDES_LIMIT:,}. Put the long text in a file under `code`."
         )
-        yield Problem(key, cause, remove_command(key))
+        yield Problem.unwanted(key, cause)
 
 
 def _overrides_size(plan: Plan) -> int:

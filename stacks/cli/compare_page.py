@@ -7,7 +7,8 @@ from pathlib import Path
 import jinja2
 
 from ..spelling import duration
-from .compare import DTYPES, Group, Run, number
+from .compare import DTYPES, Group
+from .compare_runs import Run, number
 
 
 @dataclass(frozen=True)

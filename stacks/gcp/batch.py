@@ -2,12 +2,14 @@
 
 import pulumi
 
-from ..errors import Problem, remove_command, set_command
+from ..errors import Problem, set_command
 from ..plan import Plan, Site
 from ..runners.base import Json
 from . import container, images, network, project
-from .images import image_request as image_request
-from .settings import region as region
+from .images import image_request
+from .settings import region
+
+__all__ = ["build_request", "check", "image_request", "provision", "region"]
 
 # Container-Optimized OS can mount only under /mnt/disks.
 LAYOUT = container.Layout(lambda mount: f"/mnt/disks/{mount.name}", "BATCH_TASK_INDEX")
@@ -30,7 +32,7 @@ def check(plan: Plan) -> list[Problem]:
         problems.append(Problem("retries", cause, set_command("retries", 10)))
     if spec.nodes > 1 and spec.retries and "retries" in spec.model_fields_set:
         cause = "Batch would start only the lost node again, which the others don't wait for."
-        problems.append(Problem("retries", cause, remove_command("retries")))
+        problems.append(Problem.unwanted("retries", cause))
     if spec.timeout > 14 * 86400:
         problems.append(
             Problem("timeout", "Batch ends a job after 14 days.", set_command("timeout", "336h"))

@@ -9,8 +9,10 @@ from ..plan import Plan, Site
 from ..runners.base import Json
 from . import container, images, project
 from .data import Mount
-from .images import image_request as image_request
-from .settings import region as region
+from .images import image_request
+from .settings import region
+
+__all__ = ["build_request", "check", "image_request", "provision", "region"]
 
 LAYOUT = container.Layout(lambda mount: f"/mnt/{mount.name}", "CLOUD_RUN_TASK_INDEX")
 LONGEST_TIMEOUT = 3600

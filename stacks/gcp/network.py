@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pulumi
 import pulumi_gcp as gcp
 
-from ..errors import Problem, remove_command, set_command
+from ..errors import Problem, set_command
 from ..plan import Plan
 from ..runners.base import Json
 from . import settings
@@ -23,7 +23,7 @@ def problems(plan: Plan) -> Iterator[Problem]:
     aws_only = {"securityGroups": network.security_groups, "endpoints": network.endpoints}
     for key in (f"network.{name}" for name, value in aws_only.items() if value):
         cause = "Google Cloud has no such thing. It works on ecs-managed, ecs-ec2, aws-batch."
-        yield Problem(key, cause, remove_command(key))
+        yield Problem.unwanted(key, cause)
     found = [_SUBNET.fullmatch(subnet) for subnet in network.subnets]
     if len(found) > 1 or not all(one and one["region"] in (None, plan.region) for one in found):
         example = f"projects/PROJECT/regions/{plan.region}/subnetworks/NAME"

@@ -12,7 +12,7 @@ _OWN_APIS = {"gcp-batch": ["batch", "compute"], "vertex": ["aiplatform"], "cloud
 
 
 def problems(plan: Plan) -> list[Problem]:
-    return [*settings.label_problems(plan), *data.problems(plan), *secrets.problems(plan)]
+    return [*settings.label_problems(plan), *data.problems(plan)]
 
 
 def apis(plan: Plan) -> list[str]:

@@ -1,24 +1,10 @@
 """A job's secrets, in Secret Manager. The request holds only their paths."""
 
-from collections.abc import Iterator
-
 import pulumi
 import pulumi_gcp as gcp
 
 from .. import naming
-from ..errors import Problem, remove_command
 from ..plan import Plan
-from ..rules import config_path
-
-LARGEST_SECRET = 65_536
-
-
-def problems(plan: Plan) -> Iterator[Problem]:
-    for variable, value in plan.spec.secret_values.items():
-        if not 0 < len(value.encode()) <= LARGEST_SECRET:
-            key = config_path(["secrets", variable])
-            cause = f"Secret Manager takes from 1 to {LARGEST_SECRET:,} bytes."
-            yield Problem(key, cause, remove_command(key))
 
 
 def provision(

@@ -70,11 +70,9 @@ def label_problems(plan: Plan) -> Iterator[Problem]:
         key = config_path(["tags", name])
         rule = "at most 63 lowercase letters, digits, hyphens and underscores"
         if not (_is_label(name) and name[:1].isalpha()):
-            yield Problem(
-                key, f"a Google label's name has {rule}, a letter first.", remove_command(key)
-            )
+            yield Problem.unwanted(key, f"a Google label's name has {rule}, a letter first.")
         elif name.startswith(("goog-", "google-", "batch-")):
-            yield Problem(key, "Google reserves labels that begin like this.", remove_command(key))
+            yield Problem.unwanted(key, "Google reserves labels that begin like this.")
         elif not _is_label(value):
             cleaned = re.sub(r"[^\w-]+", "-", value.lower()).strip("-")[:63]
             yield Problem(key, f"a Google label's value has {rule}.", set_command(key, cleaned))

@@ -8,8 +8,10 @@ from ..rules import config_path
 from ..runners.base import Json
 from ..runners.gcp.vertex import NAME_LABEL
 from . import container, project
-from .images import image_request as image_request
-from .settings import region as region
+from .images import image_request
+from .settings import region
+
+__all__ = ["build_request", "check", "image_request", "provision", "region"]
 
 # Vertex AI mounts every bucket by itself. It numbers nodes as Kubeflow does.
 LAYOUT = container.Layout(lambda mount: f"/gcs/{mount.bucket}/{mount.prefix}".rstrip("/"), "RANK")
@@ -27,19 +29,19 @@ def check(plan: Plan) -> list[Problem]:
     for name in [] if plan.argv else _empty(plan):
         key = config_path(["env", name])
         cause = "Vertex AI refuses an empty value, and with no command gpujob can't set it."
-        problems.append(Problem(key, cause, remove_command(key)))
+        problems.append(Problem.unwanted(key, cause))
     if plan.spec.outputs and not plan.argv:
         cause = "on Vertex AI it needs a command, before which a script makes the job's folder."
         problems.append(Problem("outputs", cause, set_command("command", "COMMAND")))
     if plan.spot and plan.spec.nodes > 1:
         cause = "with nodes, one preemption would end the job, and Vertex AI could not restart it."
-        problems.append(Problem("spot", cause, remove_command("spot")))
+        problems.append(Problem.unwanted("spot", cause))
     if (count := len(_env(plan, "", ""))) > MOST_VARIABLES:
         cause = f"with gpujob's own there are {count}, and Vertex AI takes {MOST_VARIABLES}."
         problems.append(Problem("env", cause, remove_command("env.NAME")))
     if plan.spec.disk_gb < 100:
         cause = f"it is {plan.spec.disk_gb}, and Vertex AI's smallest boot disk has 100 GB."
-        problems.append(Problem("diskGb", cause, remove_command("diskGb")))
+        problems.append(Problem.unwanted("diskGb", cause))
     return problems
 
 

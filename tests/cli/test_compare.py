@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from gpujob.catalog import Price
 from gpujob.cli import compare
+from gpujob.cli.compare_runs import number
 from gpujob.errors import GpuJobError
 from gpujob.run import cost, results
 from gpujob.runners.base import Phase, Status
@@ -99,7 +100,7 @@ def test_a_real_run_of_the_benchmark_is_read_and_called_a_cpu_run(tmp_path):
     assert (row["job"], row["card"], row["verdict"]) == (str(file), "CPU", "cpu-only")
     assert row["target"] is row["pricePerHour"] is row["startSeconds"] is None
     for text in (shown("table", file), Page(file).text):
-        assert "CPU runs" in text and "GPU runs" not in text and compare.number(rate) in text
+        assert "CPU runs" in text and "GPU runs" not in text and number(rate) in text
 
 
 def test_speed_is_a_cards_best_and_speed_per_dollar_is_the_machines(tmp_path):

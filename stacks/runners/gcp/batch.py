@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..base import NO_EXIT_CODE, JobKeys, Json, Phase, Status
 from .logs import epoch
-from .service import CONSOLE, STARTED, GoogleRunner, first_failure, with_rest_waiting
+from .service import CONSOLE, STARTED, NamedJobRunner, first_failure, with_rest_waiting
 
 # Batch's own exit codes start here. It retries those of a lost machine by itself.
 FIRST_RESERVED_CODE = 50000
@@ -22,11 +22,12 @@ _PHASES = {
 }
 
 
-class BatchRunner(GoogleRunner):
+class BatchRunner(NamedJobRunner):
+    api = "batch/v1"
     quota = 'the quota named, such as "GPUs (all regions)", which starts at 0,'
 
     def submit(self, name: str, request: Json, attempt: int) -> None:
-        self._create(name, f"batch/v1/{self.parent}/jobs", request, named=True)
+        self._create(name, self._jobs_path, request, named=True)
 
     def cancel(self, name: str) -> None:
         def runs() -> bool:
@@ -39,22 +40,8 @@ class BatchRunner(GoogleRunner):
 
         self._repeat(name, runs)
 
-    def release(self, name: str) -> None:
-        """Only a deleted job's machine is sure to be gone, and until then its subnet can't go."""
-
-        def exists() -> bool:
-            job = self._job(name)
-            if job and job["status"].get("state") != "DELETION_IN_PROGRESS":
-                self._ask("delete the job", "DELETE", self._path(name))
-            return job is not None
-
-        self._repeat(name, exists)
-
-    def _path(self, name: str) -> str:
-        return f"batch/v1/{self.parent}/jobs/{name}"
-
-    def _job(self, name: str) -> Json | None:
-        return self.client.get("look up the job", self._path(name))
+    def _is_being_deleted(self, job: Json) -> bool:
+        return bool(job["status"].get("state") == "DELETION_IN_PROGRESS")
 
     def _log_filter(self, job: Json) -> str:
         log = f"projects/{self.project}/logs/batch_task_logs"

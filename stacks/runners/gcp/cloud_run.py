@@ -5,7 +5,14 @@ from dataclasses import replace
 from ..base import NO_EXIT_CODE, JobKeys, Json, Phase, Status
 from .client import SPREAD_SECONDS, SPREADING
 from .logs import epoch, moment
-from .service import CONSOLE, GAVE_UP_CODE, STARTED, GoogleRunner, first_failure, with_rest_waiting
+from .service import (
+    CONSOLE,
+    GAVE_UP_CODE,
+    STARTED,
+    NamedJobRunner,
+    first_failure,
+    with_rest_waiting,
+)
 
 _TASK_LABEL = "run.googleapis.com/task_index"
 _COUNTS = {
@@ -18,7 +25,8 @@ _COUNTS = {
 _GAVE_UP = 'textPayload:"terminated:"'
 
 
-class CloudRunRunner(GoogleRunner):
+class CloudRunRunner(NamedJobRunner):
+    api = "run/v2"
     quota = (
         'Cloud Run\'s "Total Nvidia L4 GPU allocation without zonal redundancy", or for an array '
         "set `parallelism` within it (at first 3),"
@@ -30,7 +38,7 @@ class CloudRunRunner(GoogleRunner):
         if attempt == 1:
             # With no launcher, nothing else would make the job's folder.
             self.store.make_folders([f"{JobKeys(name).outputs}any"])
-            self._create(name, f"run/v2/{self.parent}/jobs", body, named=True)
+            self._create(name, self._jobs_path, body, named=True)
         else:
             self.client.call("start the job again", "PATCH", self._path(name), json=body)
 
@@ -49,20 +57,8 @@ class CloudRunRunner(GoogleRunner):
 
         self._repeat(name, runs)
 
-    def release(self, name: str) -> None:
-        def exists() -> bool:
-            job = self._job(name)
-            if job and "deleteTime" not in job:
-                self._ask("delete the job", "DELETE", self._path(name))
-            return job is not None
-
-        self._repeat(name, exists)
-
-    def _path(self, name: str) -> str:
-        return f"run/v2/{self.parent}/jobs/{name}"
-
-    def _job(self, name: str) -> Json | None:
-        return self.client.get("look up the job", self._path(name))
+    def _is_being_deleted(self, job: Json) -> bool:
+        return "deleteTime" in job
 
     def _execution(self, name: str, job: Json) -> Json | None:
         """The latest attempt's. Its name ends in that attempt's token."""

@@ -199,6 +199,37 @@ class GoogleRunner(Runner):
             pause = min(2 * pause, self.poll_seconds)
 
 
+class NamedJobRunner(GoogleRunner):
+    """For a service that keeps a job under the name that we give it."""
+
+    api: str
+    """Its name and version, as they begin a path."""
+
+    @abstractmethod
+    def _is_being_deleted(self, job: Json) -> bool: ...
+
+    def release(self, name: str) -> None:
+        """Only a deleted job's machine is sure to be gone, and until then its subnet can't go."""
+
+        def exists() -> bool:
+            job = self._job(name)
+            if job and not self._is_being_deleted(job):
+                self._ask("delete the job", "DELETE", self._path(name))
+            return job is not None
+
+        self._repeat(name, exists)
+
+    @property
+    def _jobs_path(self) -> str:
+        return f"{self.api}/{self.parent}/jobs"
+
+    def _path(self, name: str) -> str:
+        return f"{self._jobs_path}/{name}"
+
+    def _job(self, name: str) -> Json | None:
+        return self.client.get("look up the job", self._path(name))
+
+
 def first_failure(codes: dict[int, int]) -> int:
     """The task or node whose failure is the job's."""
     return min(codes, key=lambda index: (codes[index] == STOPPED_CODE, index))
