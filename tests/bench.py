@@ -1,6 +1,7 @@
 """`make bench`: each speed target as a ratio between two things measured in this run."""
 
 import json
+import math
 import os
 import random
 import statistics
@@ -56,8 +57,15 @@ def up_of_true(scratch):
     for job, empty in zip(jobs, empties, strict=True):
         job.configure(target="local", command="true")
         (empty.folder / "__main__.py").write_text("import pulumi\n")
-    ups = (lambda side=side: side.pop().pulumi("up", "--yes") for side in (jobs, empties))
-    yield "a stack's first `up` of `true` / an empty program's", *medians(*ups), "s", 1.5
+
+    def ups():
+        sides = iter(jobs), iter(empties)
+        return medians(*(lambda side=side: next(side).pulumi("up", "--yes") for side in sides))
+
+    yield "a stack's first `up` of `true` / an empty program's", *ups(), "s", 1.5
+    for job in jobs:
+        job.configure(target="local", command="true", run=2)
+    yield "an `up` that first stops and tidies an earlier job / the same", *ups(), "s", math.inf
 
 
 def long_logs(scratch):

@@ -11,8 +11,6 @@ THOROUGH = [
     r"tests/(aws|gcp)/.*::test_the_(benchmark_runs_and_gives|sweep_example)",
     r"tests/aws/test_(aws_batch_nodes|aws_batch_arrays|aws_batch_jobs|ecs_ec2_jobs|leftovers)",
     r"tests/test_switching.py",
-    r"tests/test_docs.py::test_the_commands_of",
-    r"tests/cli/test_commands.py::test_two_jobs",
     r"tests/gcp/test_batch.py::.*::test_plain_torchrun",
     r"tests/workload/test_command.py::test_a_copy_of_the_folder",
     r"tests/gcp/test_project.py::test_(stacks_share|the_fine_tune)",
