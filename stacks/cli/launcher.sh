@@ -13,7 +13,9 @@ done
 
 project=$PWD
 while [ -n "$project" ] && [ ! -f "$project/Pulumi.yaml" ]; do project=${project%/*}; done
-credentials=${PULUMI_CREDENTIALS_PATH:-${PULUMI_HOME:-$HOME/.pulumi}}/credentials.json
+# Pulumi goes by the account's home, which in a CI container often isn't $HOME.
+home=$(getent passwd "$(id -u)" 2> /dev/null | cut -d: -f6)
+credentials=${PULUMI_CREDENTIALS_PATH:-${PULUMI_HOME:-${home:-$HOME}/.pulumi}}/credentials.json
 
 if [ -n "$project" ] && [ -z "$PULUMI_BACKEND_URL$PULUMI_ACCESS_TOKEN" ] &&
   ! grep -qs '"current": *"[^"]' "$credentials" && ! grep -q '^backend:' "$project/Pulumi.yaml"; then

@@ -40,6 +40,7 @@ def init_and_run(venv, url):
     torch = next(pin for pin in (REPO / "requirements.txt").read_text().split() if "torch" in pin)
     run(venv / "bin/pip", "install", "--no-compile", f"gpujob[local] @ {url}", torch)
     env = {"PATH": f"{venv}/bin:{os.defpath}", "HOME": str(venv), **NETWORK_SETTINGS}
+    env["PULUMI_HOME"] = str(venv / ".pulumi")
     project = venv.with_name(f"jobs #1 of {venv.name}")
     run("gpujob", "init", project, "--target", "local", env=env)
     assert url in (project / "requirements.txt").read_text()

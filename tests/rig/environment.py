@@ -22,6 +22,7 @@ def isolated(scratch: Path) -> dict[str, str]:
         "HOME": str(home),
         "LANG": "C.UTF-8",
         "PULUMI_BACKEND_URL": state.as_uri(),
+        "PULUMI_HOME": str(home / ".pulumi"),  # Pulumi ignores HOME
         "PULUMI_CONFIG_PASSPHRASE": "rig",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
         "PULUMI_SKIP_UPDATE_CHECK": "true",

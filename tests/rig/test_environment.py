@@ -31,6 +31,7 @@ def test_pulumi_keeps_its_state_in_the_scratch_folder(tmp_path):
     command = ["pulumi", "stack", "init", "only"]
     subprocess.run(command, env=isolated(scratch), cwd=tmp_path, check=True)
     assert list((scratch / "state").rglob("only.json"))
+    assert list((scratch / "home").rglob("probe-*-workspace.json"))
 
 
 def rig(*command):

@@ -1,0 +1,37 @@
+"""Which backend the `pulumi` launcher leads to."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.project import REPO
+
+
+@pytest.mark.parametrize(
+    ("account_home", "login_under", "scratch"),
+    [
+        ("account", "account", False),
+        ("account", "variable", True),
+        (None, "variable", False),
+        (None, None, True),
+    ],
+)
+def test_a_login_counts_where_pulumi_would_find_it(tmp_path, account_home, login_under, scratch):
+    (tmp_path / "Pulumi.yaml").write_text("name: probe\n")
+    if login_under:
+        (tmp_path / login_under / ".pulumi").mkdir(parents=True)
+        (tmp_path / login_under / ".pulumi/credentials.json").write_text('{"current": "file://~"}')
+    entry = f"echo 'me:x:1:1::{tmp_path / account_home}:/bin/sh'" if account_home else "exit 2"
+    (tmp_path / "getent").write_text(f"#!/bin/sh\n{entry}\n")
+    (tmp_path / "getent").chmod(0o755)
+    script = (REPO / "stacks/cli/launcher.sh").read_text().replace("@PULUMI@", "printenv")
+    backend = subprocess.run(
+        ["sh", "-c", script, "pulumi", "PULUMI_BACKEND_URL"],
+        cwd=tmp_path,
+        env={"PATH": f"{tmp_path}:{os.defpath}", "HOME": str(tmp_path / "variable")},
+        capture_output=True,
+        text=True,
+    )
+    assert backend.stderr == ""
+    assert backend.stdout == (f"file://{tmp_path}/.state\n" if scratch else "")
