@@ -2,12 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -82,6 +84,7 @@ def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json
     with (
         stack.config_flags() as flags,
         tempfile.NamedTemporaryFile() as events,
+        _noting_ctrl_c() as interrupted,
         Live(view, console=console, transient=True, refresh_per_second=2),
         ThreadPoolExecutor() as pool,
         subprocess.Popen(
@@ -96,13 +99,9 @@ def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json
     ):
         assert process.stdout
         engine = pool.submit(view.read_engine, process.stdout)
-        interrupted = False
         while not engine.done():
-            try:
-                view.read_feed(events)
-                time.sleep(0.02)
-            except KeyboardInterrupt:  # Pulumi got it too, and needs a moment to save the state
-                interrupted = True
+            view.read_feed(events)
+            time.sleep(0.02)
         view.read_feed(events)
         engine.result()
     if interrupted:
@@ -114,6 +113,17 @@ def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json
     job_codes = [outputs["exitCode"] for outputs in view.outputs.values()]
     failure = next((code for code in job_codes if 0 < code < 256), 1)
     return failure if process.returncode else 0, view.outputs
+
+
+@contextmanager
+def _noting_ctrl_c() -> Iterator[list[int]]:
+    """Pulumi gets the signal too, and needs a moment to save the state."""
+    received: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def _plugin_settings(stack_file: Path) -> dict[str, str]:

@@ -30,7 +30,7 @@ def test_on_a_terminal_run_shows_the_phase_and_cost_and_ctrl_c_leaves_the_job(pr
     project.configure(target="local", command="sleep 600", pricePerHour=3600)
     screen, terminal = pty.openpty()
     run = subprocess.Popen(
-        ["gpujob", "run"],
+        ["sh", "-c", "trap '' INT; exec gpujob run"],  # as a script's `&` leaves the signal
         cwd=project.folder,
         env=project.env | {"TERM": "xterm"},
         stdout=terminal,
