@@ -1,5 +1,6 @@
 """The manual, held against the product."""
 
+import json
 import re
 import subprocess
 
@@ -80,6 +81,11 @@ def test_every_stack_file_shown_or_shipped_is_valid_and_has_no_salt():
         config = document.get("config", document).items()
         keys = {k.removeprefix("gpujob:"): v for k, v in config if k.startswith("gpujob:")}
         JobSpec(**{"target": "aws-batch"} | keys)
+
+
+def test_the_aws_policy_fits_in_a_managed_policy():
+    policy = json.loads((REPO / "docs/aws-policy.json").read_text())
+    assert len(json.dumps(policy, separators=(",", ":"))) <= 6144  # IAM doesn't count white space
 
 
 def test_every_command_and_flag_in_the_manual_exists():

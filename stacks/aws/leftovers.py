@@ -17,15 +17,16 @@ _REPEATED = "(for i in $(seq 60); do {} && exit; sleep 10; done; false)"
 
 def tagged(project: str) -> Iterator[Tagged]:
     session = Session(settings.access())
+    aws = f"AWS_PAGER= aws {session.flags}"  # the pager would hold up the next command
     resources = [*_regional(session, project), *_groups(session, project)]
     for step in catalog.load("aws-leftovers"):
         for kind, name, arn, stack in resources:
             if kind == step["kind"] and (found := _look_up(session, step, name)):
                 words = {"id": name, "arn": arn, "found": str(found)}
-                command = _command(step).replace("aws ", f"aws {session.flags} ")
+                command = _command(step).replace("aws ", f"{aws} ")
                 command = command.format_map({key: shlex.quote(words[key]) for key in words})
                 yield Tagged(stack, arn, command, "" if step.get("by_aws") else name)
-    yield from _roles(session, project, f"aws {session.flags} iam")
+    yield from _roles(session, project, f"{aws} iam")
 
 
 def _command(step: Json) -> str:

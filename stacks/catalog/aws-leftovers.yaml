@@ -34,8 +34,7 @@
   when: [describe_clusters, clusters, "clusters[?status!='INACTIVE']"]
   first: for t in $(aws ecs list-tasks --cluster {id} --query taskArns --output text);
     do aws ecs stop-task --cluster {id} --task $t; done
-  remove: aws ecs put-cluster-capacity-providers --cluster {id} --capacity-providers '[]'
-    --default-capacity-provider-strategy '[]'; aws ecs delete-cluster --cluster {id}
+  remove: aws ecs delete-cluster --cluster {id}  # which frees its group's capacity provider
   slow: true
   by_aws: true
 - kind: ecs:capacity-provider

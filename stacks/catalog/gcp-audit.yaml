@@ -1,7 +1,8 @@
 # What `gpujob doctor` and `gpujob leftovers` ask Google Cloud.
 
 # Each quota is a metric, by which it is read, and an id, by which more is requested.
-# It counts GPUs, or with `cpus_of` the CPUs of that series. Compute Engine limits only N1's.
+# It counts GPUs, or with `cpus_of` the CPUs of those series. Compute Engine limits only N1's.
+# Spot machines draw on `on_demand` where an entry has no `spot`, unless it says `not_spot`.
 quotas:
   gcp-batch:
     - api: compute
@@ -9,18 +10,23 @@ quotas:
     - api: compute
       on_demand: ["nvidia_{gpu}_gpus", "NVIDIA-{GPU}-GPUS-per-project-region"]
       spot: ["preemptible_nvidia_{gpu}_gpus", "PREEMPTIBLE-NVIDIA-{GPU}-GPUS-per-project-region"]
-    - {api: compute, cpus_of: n1, on_demand: [cpus_all_regions, CPUS-ALL-REGIONS-per-project]}
+    - {api: compute, cpus_of: [n1], on_demand: [cpus_all_regions, CPUS-ALL-REGIONS-per-project]}
+    - {api: compute, cpus_of: [n1], on_demand: [cpus, CPUS-per-project-region],
+       spot: [preemptible_cpus, PREEMPTIBLE-CPUS-per-project-region]}
   vertex:
     - api: aiplatform
       on_demand: ["custom_model_training_nvidia_{gpu}_gpus",
                   "CustomModelTraining{GPU}GPUsPerProjectPerRegion"]
       spot: ["custom_model_training_preemptible_nvidia_{gpu}_gpus",
              "CustomModelTrainingPreemptible{GPU}GPUsPerProjectPerRegion"]
-    # The names of spot's CPU quotas, and two of the ids, are in no source that we have.
-    - {api: aiplatform, cpus_of: n1, not_spot: true,
+    - {api: aiplatform, cpus_of: [n1, g2, a2],
+       spot: [custom_model_training_preemptible_cpus,
+              CustomModelTrainingPreemptibleCPUsPerProjectPerRegion]}
+    - {api: aiplatform, cpus_of: [n1], not_spot: true,
        on_demand: [custom_model_training_cpus, CustomModelTrainingCPUsPerProjectPerRegion]}
-    - {api: aiplatform, cpus_of: g2, not_spot: true, on_demand: [custom_model_training_g2_cpus, ""]}
-    - {api: aiplatform, cpus_of: a2, not_spot: true, on_demand: [custom_model_training_a2_cpus, ""]}
+    # These two ids are in no source that we have.
+    - {api: aiplatform, cpus_of: [g2], not_spot: true, on_demand: [custom_model_training_g2_cpus, ""]}
+    - {api: aiplatform, cpus_of: [a2], not_spot: true, on_demand: [custom_model_training_a2_cpus, ""]}
   cloud-run:
     - api: run
       first_grant: 3
@@ -31,26 +37,26 @@ quotas:
 # list, and the command that removes one.
 leftovers:
   - ["batch/v1/projects/{project}/locations/{region}/jobs", jobs,
-     "gcloud batch jobs delete {name} --location={region} --project={project};
-      while gcloud batch jobs describe {name} --location={region} --project={project}
+     "gcloud batch jobs delete {name} --location={region} {flags} &&
+      while gcloud batch jobs describe {name} --location={region} {flags}
       > /dev/null 2>&1; do sleep 10; done"]  # its machine holds the subnet until the job is gone
   - ["aiplatform/v1/projects/{project}/locations/{region}/customJobs", customJobs,
-     "gcloud ai custom-jobs cancel {name} --region={region} --project={project}"]
+     "gcloud ai custom-jobs cancel {name} --region={region} {flags}"]
   - ["run/v2/projects/{project}/locations/{region}/jobs", jobs,
-     "gcloud run jobs delete {name} --region={region} --project={project}"]
+     "gcloud run jobs delete {name} --region={region} {flags}"]
   - ["artifactregistry/v1/projects/{project}/locations/{region}/repositories", repositories,
-     "gcloud artifacts repositories delete {name} --location={region} --project={project}"]
+     "gcloud artifacts repositories delete {name} --location={region} {flags}"]
   - ["secretmanager/v1/projects/{project}/secrets", secrets,
-     "gcloud secrets delete {name} --project={project}"]
+     "gcloud secrets delete {name} {flags}"]
   - ["storage/storage/v1/b?project={project}", items,
-     "gcloud storage rm --recursive gs://{name} --project={project}"]
+     "gcloud storage rm --recursive gs://{name} {flags}"]
   - ["iam/v1/projects/{project}/serviceAccounts", accounts,
-     "gcloud iam service-accounts delete {name} --project={project}"]
+     "gcloud iam service-accounts delete {name} {flags}"]
   - ["compute/compute/v1/projects/{project}/global/firewalls", items,
-     "gcloud compute firewall-rules delete {name} --project={project}"]
+     "gcloud compute firewall-rules delete {name} {flags}"]
   - ["compute/compute/v1/projects/{project}/regions/{region}/routers", items,
-     "gcloud compute routers delete {name} --region={region} --project={project}"]
+     "gcloud compute routers delete {name} --region={region} {flags}"]
   - ["compute/compute/v1/projects/{project}/regions/{region}/subnetworks", items,
-     "gcloud compute networks subnets delete {name} --region={region} --project={project}"]
+     "gcloud compute networks subnets delete {name} --region={region} {flags}"]
   - ["compute/compute/v1/projects/{project}/global/networks", items,
-     "gcloud compute networks delete {name} --project={project}"]
+     "gcloud compute networks delete {name} {flags}"]

@@ -1,6 +1,7 @@
 """`doctor` and `leftovers` on Google Cloud."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ from ..errors import GpuJobError, set_command
 from ..plan import Plan
 from ..runners.base import Json
 from ..runners.gcp.client import SPREADING, ApiError, Client
+from ..runners.gcp.credentials import impersonated_account
 from ..runners.gcp.service import CONSOLE
 from . import settings
 from .data import Mount, user_mounts
@@ -23,6 +25,9 @@ class _Project:
         self.region = settings.region()
         address = settings.identity() | {"region": self.region}
         self.id = address["project"]
+        account = impersonated_account(address)
+        as_account = [f"--impersonate-service-account={account}"] * bool(account)
+        self.flags = shlex.join([f"--project={self.id}", *as_account])
         # Someone is waiting for an answer, so an API that is off is not waited for.
         self.client = Client(address, patient=False)
         path = f"serviceusage/v1/projects/{self.id}/services"
@@ -42,7 +47,8 @@ def diagnose(plan: Plan) -> Iterator[Finding]:
     yield _billing(place)
     series = plan.machines[0].name.partition("-")[0]
     for quota in _FACTS["quotas"][plan.spec.target]:
-        if quota.get("cpus_of", series) == series and not (plan.spot and quota.get("not_spot")):
+        applies = not quota.get("not_spot") if plan.spot else "on_demand" in quota
+        if applies and series in quota.get("cpus_of", [series]):
             yield _quota(place, plan, quota)
     yield _zones(place, plan)
     yield from (
@@ -78,7 +84,12 @@ def _bucket(place: _Project, mount: Mount) -> Finding:
     try:
         bucket = place.client.call("read the bucket", "GET", f"storage/storage/v1/b/{mount.bucket}")
     except ApiError as error:
-        return Finding(check, False, error.words, f"ask for roles/storage.admin on {check}")
+        fixes = {
+            403: f"ask for roles/storage.admin on {check}",
+            404: f"correct the name, or: gcloud storage buckets create {check} {place.flags} "
+            f"--location={place.region} --uniform-bucket-level-access",
+        }
+        return Finding(check, False, error.words, fixes.get(error.code, error.fix))
     if bucket.get("iamConfiguration", {}).get("uniformBucketLevelAccess", {}).get("enabled"):
         return Finding(check, True, "it takes a grant on a prefix")
     fix = f"gcloud storage buckets update {check} --uniform-bucket-level-access"
@@ -98,13 +109,13 @@ def _quota(place: _Project, plan: Plan, quota: Json) -> Finding:
             if limit := _limit(place, api, metric):
                 break
     except ApiError as error:
-        enable = f"gcloud services enable {api}.googleapis.com --project={place.id}"
+        enable = f"gcloud services enable {api}.googleapis.com {place.flags}"
         fix = error.fix if api in place.apis else enable
         return Finding(f"quota {metric}", None, error.words, fix)
     if limit < 0 or limit >= need:
         return Finding(f"quota {metric}", True, f"{'no limit' if limit < 0 else limit}, for {need}")
     fix = (
-        f"gcloud beta quotas preferences create --project={place.id} "
+        f"gcloud beta quotas preferences create {place.flags} "
         f"--service={api}.googleapis.com --quota-id={quota_id} --preferred-value={need} "
         + f"--dimensions=region={place.region} " * quota_id.lower().endswith("region")
         + "--email=YOUR_EMAIL --justification='GPU jobs'"
@@ -172,7 +183,8 @@ def tagged(project: str) -> Iterator[Tagged]:
             # gcloud can't delete a Vertex AI job, and one that has ended costs nothing.
             if tags.get("gpujob-project") == project and "endTime" not in item:
                 name = item["name"].rpartition("/")[2]
-                command = remove.format(name=name, region=place.region, project=place.id)
+                flags = f"{place.flags} --quiet"  # a prompt would swallow the next pasted command
+                command = remove.format(name=name, region=place.region, flags=flags)
                 in_state = "" if field in ("jobs", "customJobs") else name
                 yield Tagged(tags.get("gpujob-stack", ""), item["name"], command, in_state)
     if failures:

@@ -31,9 +31,8 @@ def test_the_commands_empty_the_account(tmp_path, target):
         eventually(lambda: [task.status for task in stack.cloud.tasks.values()] == ["RUNNING"])
         assert leftovers() == []
         project.pulumi("stack", "rm", "--yes", "--force", "--preserve-config")
-        found = leftovers()
-        assert stack.undocumented_actions() == []
-        for resource in found:
+        for resource in leftovers():
             subprocess.run(resource["remove"], shell=True, check=True, stdout=subprocess.DEVNULL)
         assert stack.cloud.leftovers() == leftovers() == []
+        assert stack.undocumented_actions() == []
         assert [task.status for task in stack.cloud.tasks.values()] == ["STOPPED"]

@@ -23,7 +23,7 @@ def diagnose(configure, cloud):
 def test_vertex_needs_spot_quota_for_every_gpu(diagnose, cloud, limit, ok):
     cloud.project.apis.add("aiplatform")
     cloud.project.quotas = {SPOT_L4: limit, "custom_model_training_nvidia_l4_gpus": 8}
-    (quota,) = (one for one in diagnose("vertex", spot=True, gpuCount=2) if "quota" in one.check)
+    (quota,) = (one for one in diagnose("vertex", spot=True, gpuCount=2) if "gpus" in one.check)
     assert (quota.check, quota.ok) == (f"quota {SPOT_L4}", ok)
     assert ok or "--dimensions=region=us-central1" in quota.fix
 
@@ -42,6 +42,9 @@ def test_what_cannot_be_told_yet_is_a_note_and_not_a_failure(diagnose, cloud):
     ("target", "keys", "metric", "fix"),
     [
         ("gcp-batch", {"tasks": 4}, "cpus_all_regions", "parallelism 3"),
+        ("gcp-batch", {"tasks": 4, "spot": False}, "cpus", "parallelism 3"),
+        ("gcp-batch", {"tasks": 4, "spot": True}, "preemptible_cpus", "parallelism 3"),
+        ("vertex", {"cpus": 16, "spot": True}, "custom_model_training_preemptible_cpus", "=16"),
         ("vertex", {"gpu": "T4", "cpus": 16}, "custom_model_training_cpus", "value=16"),
         ("vertex", {"nodes": 4}, "custom_model_training_g2_cpus", "request 16 at https://"),
     ],
@@ -49,7 +52,7 @@ def test_what_cannot_be_told_yet_is_a_note_and_not_a_failure(diagnose, cloud):
 def test_the_machines_cpus_need_quota_too(diagnose, cloud, target, keys, metric, fix):
     cloud.project.apis |= {"compute", "aiplatform"}
     cloud.project.quotas = {metric: 12}
-    (finding,) = (one for one in diagnose(target, **keys) if "cpus" in one.check)
+    (finding,) = (one for one in diagnose(target, **keys) if "cpus" in one.check and not one.ok)
     assert (finding.check, finding.ok) == (f"quota {metric}", False) and fix in finding.fix
 
 
@@ -68,6 +71,7 @@ def test_a_users_bucket_and_the_first_apis_get_their_commands(diagnose, cloud):
     cloud.storage.add({"name": "fine-grained"})
     finding = diagnose("vertex", inputs={"data": "gs://fine-grained/sets"})[-1]
     assert finding.ok is False and finding.fix.endswith("--uniform-bucket-level-access")
+    assert "buckets create gs://typo " in diagnose("vertex", outputs="gs://typo/runs")[-1].fix
     cloud.project.apis.clear()
     assert diagnose("vertex")[0].fix.startswith("gcloud services enable serviceusage")
 

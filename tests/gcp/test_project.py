@@ -75,6 +75,7 @@ def test_the_fine_tune_example_resumes_after_its_machine_is_reclaimed(rig, first
     assert result["lastLoss"] < result["firstLoss"]
 
 
+@pytest.mark.needs("gcloud")
 def test_stacks_share_a_project_and_one_that_lost_its_state_is_listed(rig, first, tmp_path):
     cloud = rig.google
     before, subnet = cloud.leftovers(), first.address()["subnet"]
@@ -101,3 +102,6 @@ def test_stacks_share_a_project_and_one_that_lost_its_state_is_listed(rig, first
 
     second.destroy()
     assert cloud.leftovers() == before
+    for one in listed:
+        subprocess.run(one["remove"], shell=True, env=rig.env, check=True, timeout=200)
+    assert [one for one in cloud.leftovers() if not one.startswith("grant ")] == []

@@ -51,8 +51,10 @@ class Ecs:
                 "The Cluster cannot be deleted while Container Instances are active or draining.",
                 "ClusterContainsContainerInstancesException",
             )
-        require(not cluster["capacityProviders"], "The cluster still has capacity providers.")
-        cluster["status"] = "INACTIVE"
+        providers = [self.providers[name] for name in cluster["capacityProviders"]]
+        managed = any("managedInstancesProvider" in provider for provider in providers)
+        require(not managed, "The cluster still has capacity providers.")
+        cluster |= {"status": "INACTIVE", "capacityProviders": []}
         return {"cluster": cluster}
 
     def put_cluster_capacity_providers(self, request):

@@ -48,8 +48,9 @@ class Networks:
         scope = f"regions/{region[0]}" if region else "global"
         return f"projects/{project}/{scope}/{call.method.split('.')[1]}/{name}"
 
-    def done(self, path):
-        return {"name": "operation", "status": "DONE", "targetLink": LINK + path}
+    def done(self, call, path):
+        operation = {"name": "operation", "operationType": call.method.rpartition(".")[2]}
+        return operation | {"status": "DONE", "targetLink": LINK + path}
 
     @each("insert")
     def insert(self, call, *place):
@@ -66,7 +67,7 @@ class Networks:
             "selfLink": LINK + path,
             "creationTimestamp": now(),
         }
-        return self.done(path)
+        return self.done(call, path)
 
     @each("list")
     def list(self, call, *place):
@@ -90,7 +91,7 @@ class Networks:
             for nat in call.body.get("nats") or []
         ]
         self.get(call, *place)["nats"] = nats
-        return self.done(self.path(call, *place))
+        return self.done(call, self.path(call, *place))
 
     @each("delete")
     def delete(self, call, *place):
@@ -99,4 +100,4 @@ class Networks:
         users += [machine for machine, subnet in self.users.items() if subnet == link]
         require(not users, f"The resource '{path}' is already being used by '{users}'")
         del self.resources[path]
-        return self.done(path)
+        return self.done(call, path)

@@ -155,6 +155,14 @@ class Storage:
     def list_caches(self, call, name):
         return {}
 
+    @serves("storage.managedFolders.list")
+    def list_managed_folders(self, call, name):
+        return {}
+
+    @serves("storage.buckets.getStorageLayout")
+    def layout(self, call, name):
+        return {"bucket": self.bucket(name).fields["name"]}
+
     @serves("storage.objects.insert")
     def upload(self, call, bucket_name):
         bucket, name = self.bucket(bucket_name), call.query["name"]
