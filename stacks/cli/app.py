@@ -99,8 +99,8 @@ def run(
     code, outputs = up(_stack(stack), again, Console(stderr=as_json))
     if as_json:
         _report(next(iter(outputs.values())) if len(outputs) == 1 else outputs, as_json)
-    for one_job in outputs.values() if not as_json else ():
-        print("\nOutputs:")
+    for name, one_job in outputs.items() if not as_json else ():
+        print(f"\nOutputs of {name}:" if len(outputs) > 1 else "\nOutputs:")
         _report(one_job, as_json)
     raise typer.Exit(code)
 

@@ -82,13 +82,19 @@ class Stack:
 
     def pulumi(self, *arguments: str) -> Any:
         """Run a command that prints JSON."""
-        return json.loads(self.project.pulumi(*arguments, "--stack", self.name))
+        try:
+            return json.loads(self.project.pulumi(*arguments, "--stack", self.name))
+        except GpuJobError as error:
+            if "no stack named" not in str(error):
+                raise
+            raise GpuJobError(
+                f"There is no stack {self.name} in {self.project.backend}. Check the name and the "
+                f"login, or start its job: gpujob run -s {shlex.quote(self.name)}"
+            ) from None
 
     def create(self) -> None:
         """Make the stack unless it exists. Its file stays as it is."""
-        if any(
-            stack["name"].rpartition("/")[2] == self.short_name for stack in self.project.stacks
-        ):
+        if self.short_name in (one["name"].rpartition("/")[2] for one in self.project.stacks):
             return
         if not self.file.exists():
             raise GpuJobError(

@@ -72,7 +72,8 @@ class LiveView:
                 self.say((diagnostic.get("prefix", "") + diagnostic["message"]).rstrip())
             step = event.get("resOutputsEvent", {}).get("metadata", {})
             if step.get("op") in _DONE and step.get("provider"):
-                self.say(f"{_DONE[step['op']]} {step['urn'].rpartition('::')[2]}")
+                kind, name = step["type"].rpartition(":")[2], step["urn"].rpartition("::")[2]
+                self.say(f"{_DONE[step['op']]} {kind} {name}")
 
 
 def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json]]:

@@ -19,6 +19,7 @@ def test_run_streams_the_whole_log_exits_with_the_jobs_code_and_can_go_again(pro
     project.configure(target="local", command=f"echo x >> {runs}; seq -f '[red]%g' 2000; exit 7")
     shown = project.gpujob("run", code=7).stdout
     assert "".join(f"[red]{n}\n" for n in range(1, 2001)) in shown
+    assert "Created Ticket job-ticket" in shown
     assert "\x1b" not in shown and shown.count("failed with exit code 7") == 1
     first = json.loads(project.gpujob("run", "--json", code=7).stdout)
     second = json.loads(project.gpujob("run", "--json", "--again", code=7).stdout)
@@ -101,6 +102,7 @@ def test_the_version_is_the_packages():
     ("arguments", "message"),
     [
         (["run", "-s", "nope"], "There is no Pulumi.nope.yaml"),
+        (["logs", "-s", "nope"], "gpujob run -s nope"),
         (["init", ".", "--target", "local"], "already has Pulumi.yaml"),
         (["init", "new", "--target", "vertx"], "Did you mean vertex?"),
         (["compare"], "results"),
