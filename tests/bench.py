@@ -16,7 +16,7 @@ from gpujob.run.pack import pack
 from tests.project import Project
 from tests.rig.environment import isolated
 
-ROUNDS = 5
+ROUNDS = 13  # with five, a shared machine moves the ratio of two `up`s by more than 0.2
 # Runs one local job in a process of its own, and prints that process's peak memory.
 _FOLLOW = """
 import json, resource, sys
