@@ -7,14 +7,16 @@ from pathlib import Path
 
 from ..runners.base import Json, Phase
 from .hints import hints
-from .results import log_tail
-from .view import LINE_BYTES, TAIL_LINES
+from .mask import NO_SECRETS, Mask
+from .view import LINE_BYTES, TAIL_LINES, last_lines
 
 _VERBS = {"FAILED": "failed", "TIMED_OUT": "timed out", "CANCELLED": "was cancelled"}
 _NAMED_TASKS = 20
 
 
-def failure(record: Json, folder: Path, crlf_scripts: Sequence[str] = ()) -> str | None:
+def failure(
+    record: Json, folder: Path, crlf_scripts: Sequence[str] = (), mask: Mask = NO_SECRETS
+) -> str | None:
     outputs, failed = record["outputs"], record["failedTasks"]
     if outputs["status"] == Phase.SUCCEEDED:
         return None
@@ -34,7 +36,15 @@ def failure(record: Json, folder: Path, crlf_scripts: Sequence[str] = ()) -> str
         if outputs["status"] == Phase.FAILED:
             lines += hints(_raw_tail(log), crlf_scripts)
     lines.append(f"Its log and output files are in {folder}")
-    return "\n".join(line.rstrip() for line in lines)
+    return str(mask("\n".join(line.rstrip() for line in lines)))
+
+
+def log_tail(path: Path) -> list[str]:
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, io.SEEK_END) - 4 * 10**6, 0))
+        return last_lines([file.read()])
 
 
 def _raw_tail(log: Path) -> list[str]:

@@ -34,3 +34,6 @@ class Mask:
                 held.clear()
             held.append(chunk[end:])
         yield self(b"".join(held))
+
+
+NO_SECRETS = Mask([])

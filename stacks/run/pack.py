@@ -7,10 +7,11 @@ import re
 import stat
 import tarfile
 import tempfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
@@ -45,6 +46,8 @@ class Bundle:
     """The shipped scripts whose lines end as on Windows."""
     ignore_advice: str = ""
     """How to keep files out, to follow "list them": `in /home/me/src/.gpujobignore`."""
+    file_digests: Mapping[str, str] = field(default_factory=dict)
+    """A short digest of each file and link, by its path, to say which ones have changed."""
 
     @property
     def key(self) -> str:
@@ -220,7 +223,7 @@ def _read(
 def _bundle(members: Iterable[tuple[_Entry, bytes]], into: str, compress: bool) -> Bundle:
     archive = tempfile.TemporaryFile()  # noqa: SIM115 (the bundle owns it)
     digest = hashlib.sha256()
-    sizes, credentials, crlf_scripts = [], [], []
+    sizes, credentials, crlf_scripts, file_digests = [], [], [], {}
     with gzip.GzipFile("", "wb", 6, archive, mtime=0) if compress else nullcontext() as stream:
 
         def write(*blocks: bytes) -> None:
@@ -233,14 +236,26 @@ def _bundle(members: Iterable[tuple[_Entry, bytes]], into: str, compress: bool) 
             write(*_tar_blocks(entry, content, into))
             if not stat.S_ISDIR(entry.mode):
                 sizes.append(entry.size)
+                file_digests[entry.name] = _file_digest(entry, content)
             if stat.S_ISREG(entry.mode) and looks_like_credentials(entry.name, content):
                 credentials.append(entry.name)
             if stat.S_ISREG(entry.mode) and is_crlf_script(entry.name, content):
                 crlf_scripts.append(entry.name)
         write(bytes(2 * tarfile.BLOCKSIZE))
     return Bundle(
-        digest.hexdigest(), len(sizes), sum(sizes), archive, tuple(credentials), tuple(crlf_scripts)
+        digest.hexdigest(),
+        len(sizes),
+        sum(sizes),
+        archive,
+        tuple(credentials),
+        tuple(crlf_scripts),
+        file_digests=file_digests,
     )
+
+
+def _file_digest(entry: _Entry, content: bytes) -> str:
+    kind = b"l" if stat.S_ISLNK(entry.mode) else b"x" if entry.mode & stat.S_IXUSR else b"f"
+    return f"{zlib.crc32(content, zlib.crc32(kind)):08x}"
 
 
 def _tar_blocks(entry: _Entry, content: bytes, into: str) -> tuple[bytes, ...]:

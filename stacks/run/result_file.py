@@ -7,6 +7,7 @@ import pydantic_core
 
 from ..runners.base import Json
 from . import matrix
+from .mask import Mask
 from .notes import Notes
 
 MAX_BYTES = 10**6  # it goes into the Pulumi state with every `up`
@@ -37,6 +38,11 @@ def read(outputs: Path, notes: Notes) -> tuple[Json, str]:
         for index, result in results.items()
     ]
     return {"tasks": tasks}, problem
+
+
+def for_output(result: Json, mask: Mask) -> tuple[Json, str]:
+    """The value for the stack's `result` output, and a sentence on what had to be changed."""
+    return mask(result), ""
 
 
 def _parse(content: bytes) -> Json:

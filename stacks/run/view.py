@@ -3,9 +3,11 @@
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from ..errors import GpuJobError
 from ..runners.base import Log, Phase, Status
+from .mask import NO_SECRETS, Mask
 
 # Pulumi passes about 15,000 lines a second, and prints them all again when it ends.
 FULL_LINES = 500
@@ -88,13 +90,20 @@ def last_lines(chunks: Iterable[bytes]) -> list[str]:
 class View:
     """Shows a log's first lines in full, then its latest line now and then, and at last its end."""
 
-    def __init__(self, log: Log, say: Callable[[str], None], full_lines: int = FULL_LINES) -> None:
-        self._log, self._say = log, say
+    def __init__(
+        self,
+        log: Log,
+        say: Callable[[str], None],
+        full_lines: int = FULL_LINES,
+        mask: Mask = NO_SECRETS,
+    ) -> None:
+        self._log, self._say, self._mask = log, say, mask
         self._lines = Lines()
         self._room = full_lines
         self._tail: deque[bytes] = deque(maxlen=TAIL_LINES)
         self._quiet_since = self._progress_at = time.monotonic()
         self._unfinished = b""
+        self._unreadable = False
         self._said: dict[str, str] = {}
 
     def watch(self, status: Status) -> None:
@@ -107,7 +116,7 @@ class View:
             self._on_change("phase", f"Attempt {status.attempt} is over. {status.reason} Retrying.")
         if status.task_counts:
             self._on_change("tasks", f"Tasks: {count_tasks(status.task_counts)}.")
-        self._read(self._log.fresh())
+        self._read(self._log.fresh)
         if time.monotonic() - self._quiet_since >= QUIET_SECONDS:
             before, self._unfinished = self._unfinished, self._lines.unfinished
             if self._unfinished and self._unfinished != before:
@@ -127,11 +136,20 @@ class View:
                 self._on_change(title, f"{title}: {place}")
 
     def finish(self) -> None:
-        self._read(self._log.rest())
+        self._read(self._log.rest)
         self._show([*self._tail, *self._lines.rest()])
 
-    def _read(self, chunks: Iterable[bytes]) -> None:
-        for chunk in chunks:
+    def _chunks(self, read: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
+        """A log that can't be read is no reason to stop following its job."""
+        try:
+            yield from read()
+        except (GpuJobError, OSError) as error:
+            if not self._unreadable:
+                self._say(f"The log can't be read now. {error}")
+            self._unreadable = True
+
+    def _read(self, read: Callable[[], Iterable[bytes]]) -> None:
+        for chunk in self._chunks(read):
             lines = self._lines.split(chunk)
             shown, rest = lines[: self._room], lines[self._room :]
             self._room -= len(shown)
