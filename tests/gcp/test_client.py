@@ -119,7 +119,7 @@ def test_the_bucket_keeps_any_name_and_content(cloud, bucket, tmp_path):
     key, content = "jobs/a b/100%?#+日本.bin", bytes(range(256)) * 20_000
     cloud.lose_reply("objects.insert")
     bucket.upload(key, io.BytesIO(content))
-    bucket.download(key, tmp_path / "copy")
+    bucket.download(next(bucket.files(key)), tmp_path / "copy", lambda _: None)
     assert (tmp_path / "copy").read_bytes() == content
     assert not bucket.create(key, b"other") and bucket.read(key) == content
     for _ in range(2):

@@ -12,6 +12,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.credentials import AssumeRoleCredentialFetcher, DeferredRefreshableCredentials
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
+from urllib3.exceptions import SSLError
 
 from ...errors import GpuJobError
 from ..base import Json, ReplyLostError
@@ -31,6 +32,12 @@ _STALE_CREDENTIALS = {
 }
 _THROTTLED = {"Throttling", "ThrottlingException", "TooManyRequestsException"}
 _DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
+_BROKEN_BODY = (
+    exceptions.ResponseStreamingError,
+    exceptions.IncompleteReadError,
+    exceptions.FlexibleChecksumError,
+    SSLError,  # which botocore leaves as it is once the body has begun
+)
 
 
 class AwsError(GpuJobError):
@@ -39,6 +46,10 @@ class AwsError(GpuJobError):
     def __init__(self, message: str, code: str = "", status: int | None = None) -> None:
         super().__init__(message)
         self.code, self.status = code, status
+
+
+class BrokenReplyError(AwsError):
+    """A reply's body was cut off or damaged on the way."""
 
 
 class Session:
@@ -93,6 +104,9 @@ class Session:
             yield self._client(service, once)
         except exceptions.ClientError as error:
             raise _refusal(service, error, self.profile) from None
+        except _BROKEN_BODY as error:
+            cause = str(error).rstrip(".")
+            raise BrokenReplyError(f"AWS's reply broke off: {cause}. Check your network.") from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
             raise AwsError(f"AWS did not answer: {error} Check your network.") from None
         except exceptions.ParamValidationError:

@@ -4,11 +4,13 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
 import requests
 import tenacity
+import urllib3
 from google.auth import exceptions as auth_errors
 from google.auth.credentials import Credentials
 from google.auth.transport.requests import Request
@@ -25,7 +27,7 @@ PASSING_FAULT_SECONDS = 180
 SPREAD_SECONDS = 600
 NO_REPLY = 0
 # More than the threads that share a client, so that none opens a connection for each call.
-_KEPT_CONNECTIONS = 32
+_KEPT_CONNECTIONS = 64
 
 # What Google says for a while after an API is enabled, or a build's grant is made.
 SPREADING = re.compile(
@@ -71,6 +73,15 @@ def retrying(call: Callable[[], T], limit: Callable[[ApiError], float] = patienc
 
     pause = tenacity.wait_exponential(0.5, max=15) + tenacity.wait_random(0, 0.5)
     return tenacity.Retrying(retry=worth_it, wait=pause)(call)
+
+
+@contextmanager
+def connected(action: str) -> Iterator[None]:
+    """Explain a connection that fails, also in a reply's body, where urllib3's errors show."""
+    try:
+        yield
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise ApiError(action, NO_REPLY, str(error), "Check your connection.") from None
 
 
 def endpoint(api: str, region: str) -> str:
@@ -122,17 +133,27 @@ class Client:
         **options: Any,
     ) -> T:
         api, _, rest = path.partition("/")
-        url = endpoint(api, self._address["region"]) + rest
-        headers = self._headers(action, verb, url)
-        try:
-            with self._session.request(
-                verb, url, headers=headers, timeout=60, stream=True, **options
-            ) as reply:
-                if not reply.ok:
+        url = self.root(api) + rest
+        with (
+            connected(action),
+            self.request(action, api, verb, url, stream=True, **options) as reply,
+        ):
+            return read(reply)
+
+    def root(self, api: str) -> str:
+        return endpoint(api, self._address["region"])
+
+    def request(
+        self, action: str, api: str, verb: str, url: str, **options: Any
+    ) -> requests.Response:
+        """One signed request, whose reply is no refusal."""
+        headers = dict(options.pop("headers", None) or {}) | self._headers(action, verb, url)
+        with connected(action):
+            reply = self._session.request(verb, url, headers=headers, **options | {"timeout": 60})
+            if not reply.ok:
+                with reply:
                     raise self._refusal(action, api, reply)
-                return read(reply)
-        except requests.RequestException as error:
-            raise ApiError(action, NO_REPLY, str(error), "Check your connection.") from None
+        return reply
 
     @cached_property
     def _credentials(self) -> Credentials:

@@ -1,18 +1,29 @@
 """The stack's Cloud Storage bucket."""
 
-import io
-from collections.abc import Iterable, Iterator
+import base64
+import os
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
-import requests
+import google_crc32c
 
-from ..base import Json, Store, StoreGoneError
+from .. import ranges
+from ..base import Json, Store, StoredFile, StoreGoneError
 from .client import ApiError, Client, retrying
 
+if TYPE_CHECKING:
+    from .transfers import Transfers
+
 _THREADS = 16
+# Cloud Storage FUSE's marks of a symbolic link. The newer one's object holds the link's target.
+_LINK_TARGET = "gcsfuse_symlink_target"
+_IS_LINK = "goog-reserved-file-is-symlink"
+_LONGEST_LINK = 4096
 
 
 class Bucket(Store):
@@ -24,25 +35,34 @@ class Bucket(Store):
         return f"gs://{self._name}/{key}"
 
     def read(self, key: str) -> bytes | None:
-        content = io.BytesIO()
+        action, path, query = f"read {self.uri(key)}", self._path(key), {"alt": "media"}
         try:
-            self._copy(key, content)
+            return retrying(
+                lambda: self._client.send(action, "GET", path, lambda r: r.content, params=query)
+            )
         except ApiError as error:
             self._pass_if_absent(key, error)
             return None
-        return content.getvalue()
 
-    def download(self, key: str, path: Path) -> None:
-        with path.open("wb") as file:
-            try:
-                self._copy(key, file)
-            except ApiError as error:
-                self._pass_if_absent(key, error)
-                raise
+    def download(self, file: StoredFile, path: Path, progress: Callable[[int], None]) -> None:
+        try:
+            ranges.download(file, path, progress, partial(self._transfers.read, file))
+        except ApiError as error:
+            self._pass_if_absent(file.key, error)
+            raise ranges.ChangedError(self.uri(file.key)) from None
+
+    def matches(self, file: StoredFile, path: Path) -> bool | None:
+        if path.stat().st_size != file.size:
+            return False
+        return _crc32c(path, file.size) == file.checksum if file.checksum else None
 
     def create(self, key: str, content: bytes) -> bool:
+        action, path = f"write {self.uri(key)}", f"storage/upload/storage/v1/b/{self._name}/o"
+        query = {"uploadType": "media", "name": key, "ifGenerationMatch": "0"}
+        send = partial(self._client.call_once, action, "POST", path, params=query, data=content)
         try:
-            self._write(key, io.BytesIO(content), ifGenerationMatch="0")
+            with self._in_bucket():
+                retrying(send)
         except ApiError as error:
             if error.code == 412:
                 return False
@@ -50,7 +70,8 @@ class Bucket(Store):
         return True
 
     def upload(self, key: str, file: IO[bytes]) -> None:
-        self._write(key, file)
+        with self._in_bucket():
+            self._transfers.write(key, file)
 
     def delete(self, key: str) -> None:
         try:
@@ -61,13 +82,17 @@ class Bucket(Store):
     def list(self, prefix: str) -> Iterator[str]:
         return (name for name in self._names(prefix) if not name.endswith("/"))
 
-    def _names(self, prefix: str) -> Iterator[str]:
-        action = f"list {self.uri(prefix)}"
-        try:
-            for item in self._client.items(action, self._objects, "items", prefix=prefix):
-                yield item["name"]
-        except ApiError as error:
-            raise StoreGoneError(self.uri("")) if error.code == 404 else error from None
+    def files(self, prefix: str) -> Iterator[StoredFile]:
+        for item in self._listing("items", prefix):
+            key, size, generation = item["name"], int(item["size"]), item["generation"]
+            if link := self._link(item):
+                yield StoredFile(key, 0, generation, link=link)
+            elif size or not key.endswith("/"):
+                yield StoredFile(key, size, generation, item.get("crc32c", ""))
+
+    def folders(self, prefix: str) -> Iterator[str]:
+        shared = self._listing("prefixes", prefix, delimiter="/")
+        return (folder[len(prefix) : -1] for folder in shared)
 
     def locate(self, uri: str) -> tuple[Store, str]:
         name, _, key = uri.removeprefix("gs://").partition("/")
@@ -98,37 +123,51 @@ class Bucket(Store):
     def _path(self, key: str) -> str:
         return f"{self._objects}/{quote(key, safe='')}"
 
-    def _copy(self, key: str, file: IO[bytes]) -> None:
-        def save(reply: requests.Response) -> None:
-            file.seek(0)
-            file.truncate()
-            file.writelines(reply.iter_content(2**20))
+    @cached_property
+    def _transfers(self) -> "Transfers":
+        from .transfers import Transfers  # Google's library takes 0.2 s to import
 
-        action, path = f"read {self.uri(key)}", self._path(key)
-        retrying(lambda: self._client.send(action, "GET", path, save, params={"alt": "media"}))
+        return Transfers(self._client, self._name)
 
-    def _write(self, key: str, file: IO[bytes], **condition: str) -> None:
-        path = f"storage/upload/storage/v1/b/{self._name}/o"
-        query = {"uploadType": "media", "name": key, **condition}
+    def _names(self, prefix: str) -> Iterator[str]:
+        return (item["name"] for item in self._listing("items", prefix))
 
-        def send() -> None:
-            # requests would send an empty file in chunks, with no length.
-            content = file if file.seek(0, io.SEEK_END) else b""
-            file.seek(0)
-            self._client.call_once(
-                f"write {self.uri(key)}", "POST", path, params=query, data=content
-            )
+    def _listing(self, field: str, prefix: str, **query: str) -> Iterator[Any]:
+        action = f"list {self.uri(prefix)}"
+        with self._in_bucket():
+            yield from self._client.items(action, self._objects, field, prefix=prefix, **query)
 
+    def _link(self, item: Json) -> str:
+        metadata = item.get("metadata", {})
+        if metadata.get(_IS_LINK) == "true" and 0 < int(item["size"]) <= _LONGEST_LINK:
+            return metadata.get(_LINK_TARGET) or os.fsdecode(self.read(item["name"]) or b"")
+        # An object with content of its own is saved as a file, whatever its metadata says.
+        return "" if int(item["size"]) else str(metadata.get(_LINK_TARGET, ""))
+
+    @contextmanager
+    def _in_bucket(self) -> Iterator[None]:
+        """A proxy, a wrong endpoint and an expired upload answer 404 too, in other words."""
         try:
-            retrying(send)
+            yield
         except ApiError as error:
-            raise StoreGoneError(self.uri("")) if error.code == 404 else error from None
+            if error.code == 404 and "bucket does not exist" in error.words:
+                raise StoreGoneError(self.uri("")) from None
+            raise
 
     def _pass_if_absent(self, key: str, error: ApiError) -> None:
         """A 404 is the same for a missing object and a missing bucket, but a listing's is not."""
         if error.code != 404:
             raise error
         self.exists(key)
+
+
+def _crc32c(path: Path, size: int) -> str:
+    """Every object has this checksum. One that was composed of others has no MD5."""
+    value = 0
+    with path.open("rb") as file:
+        for chunk in ranges.chunks(file, size):
+            value = google_crc32c.extend(value, chunk)
+    return base64.b64encode(value.to_bytes(4)).decode()
 
 
 def _folders_of(keys: Iterable[str]) -> set[str]:

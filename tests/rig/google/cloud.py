@@ -74,6 +74,7 @@ class GoogleCloud:
         self.forbids_external_addresses = False
         self.project.spread_seconds = self.logs.late_seconds = 0
         self._server.faults.clear()
+        self.network.mend()
         self.logs.call_times.clear()
 
     def __enter__(self):
@@ -81,6 +82,7 @@ class GoogleCloud:
         services += [self.registry, self.builds]
         self._server = Server(self.project, [*services, self.batch, self.vertex, self.cloud_run])
         self.lock, self.calls, self.bugs = self._server.lock, self._server.calls, self._server.bugs
+        self.network = self._server.network
         self.behave()
         # A machine's address is the loopback one, so that nodes meet nowhere else.
         self.machine_programs = self.scratch / "machine"

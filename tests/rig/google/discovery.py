@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from googleapiclient.discovery_cache import get_static_doc
 
@@ -23,7 +23,7 @@ class Method:
 
     id: str
 
-    @property
+    @cached_property
     def api(self):
         return self.id.partition(".")[0]
 
@@ -32,7 +32,7 @@ class Method:
         in_beta = "consumerQuotaMetrics" in self.id
         return document(self.api, "v1beta1" if in_beta else VERSIONS.get(self.api, "v1"))
 
-    @property
+    @cached_property
     def description(self):
         _, *resources, verb = self.id.split(".")
         node = self.document
@@ -40,15 +40,17 @@ class Method:
             node = node["resources"][resource]
         return node["methods"][verb]
 
-    def match(self, verb, path):
-        """Return the path's parameters in order, or None if the call is not to this method."""
+    @cached_property
+    def _pattern(self):
         method = self.description
-        if verb != method["httpMethod"]:
-            return None
         template = "/" + self.document["servicePath"] + method.get("flatPath", method["path"])
         if "mediaUpload" in method:
             template = method["mediaUpload"]["protocols"]["simple"]["path"]
-        found = re.fullmatch(re.sub(r"\{\+?\w+\}", "([^/:]+)", template) + "/?", path)
+        return re.compile(re.sub(r"\{\+?\w+\}", "([^/:]+)", template) + "/?")
+
+    def match(self, verb, path):
+        """Return the path's parameters in order, or None if the call is not to this method."""
+        found = self._pattern.fullmatch(path) if verb == self.description["httpMethod"] else None
         return found and found.groups()
 
     def query_problems(self, query):

@@ -1,5 +1,6 @@
 """Cloud Storage's methods on objects. Rules come from the JSON API's reference and guides."""
 
+import gzip
 import json
 import re
 import secrets
@@ -7,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from urllib.parse import urlencode
 
+from tests.rig.google.bucket import crc32c
 from tests.rig.google.server import Reply, require, serves
 
 PAGE = 50  # Google's is 1,000. A small one makes every client turn pages.
 CHUNK = 256 * 1024
 MOST_COMPOSED = 32
-ATTRIBUTES = ("contentType", "metadata")
+ATTRIBUTES = ("contentEncoding", "contentType", "metadata")
 
 
 @dataclass
@@ -43,6 +45,8 @@ def check_exists(bucket, name, generation=None):
 def store(bucket, name, content, query, fields):
     require(".." not in PurePosixPath(name).parts and name[0] != "/", "Invalid object name.")
     check_conditions(query, bucket, name)
+    claimed = fields.get("crc32c")
+    require(not claimed or claimed == crc32c([content]), "Provided CRC32C doesn't match.")
     bucket.write(name, content, {key: fields[key] for key in ATTRIBUTES if fields.get(key)})
     return bucket.describe(name)
 
@@ -105,15 +109,22 @@ class Objects:
         fields = bucket.describe(name)
         if call.query.get("alt") != "media":
             return fields
-        content = bucket.read(name)
+        size, encoding = int(fields["size"]), fields.get("contentEncoding", "identity")
         headers = {f"X-Goog-{key}": fields[key] for key in ("generation", "metageneration")}
+        headers["X-Goog-Hash"] = f"crc32c={fields['crc32c']}"
+        headers["X-Goog-Stored-Content-Encoding"] = encoding
+        if encoding == "gzip":
+            if "gzip" not in call.headers.get("Accept-Encoding", ""):
+                # "Decompressive transcoding", which ignores a range.
+                return Reply(200, gzip.decompress(bucket.read(name)), headers, is_object=True)
+            headers["Content-Encoding"] = encoding
         if not (span := re.fullmatch(r"bytes=(\d+)-(\d*)", call.headers.get("Range", ""))):
-            return Reply(200, content, headers)
-        start, size = int(span[1]), len(content)
+            return Reply(200, bucket.slice(name, 0, size), headers, is_object=True)
+        start = int(span[1])
         require(start < size, "The requested range cannot be satisfied.", 416)
         end = min(int(span[2] or size), size - 1)
         headers["Content-Range"] = f"bytes {start}-{end}/{size}"
-        return Reply(206, content[start : end + 1], headers)
+        return Reply(206, bucket.slice(name, start, end + 1 - start), headers, is_object=True)
 
     @serves("storage.objects.patch")
     def patch_object(self, call, bucket_name, name):

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.rig.google.discovery import Method
+from tests.rig.network import Network, Slice
 
 STATUSES = {
     400: "INVALID_ARGUMENT",
@@ -81,16 +82,19 @@ class Reply:
     """What a handler returns where a body is not enough."""
 
     code: int
-    body: dict | bytes
+    body: dict | bytes | Slice
     headers: dict = field(default_factory=dict)
+    is_object: bool = False
 
 
 class Server(ThreadingHTTPServer):
+    request_queue_size = 128  # With the usual 5, parallel clients wait a second to connect.
+
     def __init__(self, project, services):
         super().__init__(("127.0.0.1", 0), Handler)
         self.project = project
         self.lock = threading.RLock()
-        self.calls = []
+        self.calls, self.network = [], Network()
         self.faults = defaultdict(list)  # the end of a method's id -> what its next calls meet
         self.bugs = []  # faults of the stand-in itself
         self.routes = [
@@ -102,6 +106,8 @@ class Server(ThreadingHTTPServer):
 
     def route(self, verb, path):
         _, api, rest = path.split("/", 2)
+        if api == "storage":  # Google's library asks for an object's content under this path.
+            rest = rest.removeprefix("download/")
         for method, handler in self.routes:
             if method.api == api and (parts := method.match(verb, "/" + rest)) is not None:
                 return method, handler, [unquote(part) for part in parts]
@@ -160,6 +166,7 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         try:
             data = self.read_body()
+            self.server.network.wait()
             # Google's clients look for a metadata server, and are sent here to find none.
             require(url.path != "/" and "/computeMetadata/" not in url.path, "Not Found", 404)
             if url.path == "/token":
@@ -193,7 +200,7 @@ class Handler(BaseHTTPRequestHandler):
             raise ConnectionAbortedError
         return data
 
-    def reply(self, code, body, headers=None):
+    def reply(self, code, body, headers=None, is_object=False):
         is_json = isinstance(body, dict)
         data = json.dumps(body).encode() if is_json else body
         self.send_response(code)
@@ -202,7 +209,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in (headers or {}).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(data)
+        self.wfile.writelines(self.server.network.carry(data) if is_object else [data])
 
     def log_message(self, *_):
         pass
