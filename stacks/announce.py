@@ -17,6 +17,8 @@ def summary(plan: Plan) -> list[str]:
     lines = [f"Code: {plan.code}."] if plan.spec.code else []
     lines += [f"Build context: {plan.build}."] if plan.spec.build else []
     lines += [f"Input {upload.name}: {upload}." for upload in plan.uploads.values()]
+    if plan.spec.resume:
+        lines.append(f"Resume: the job starts with the outputs of job {plan.spec.resume}.")
     for machine in plan.machines:
         price = plan.prices.get(machine.name)
         rate = cost.describe(price) if price else "no price in the catalogue"

@@ -67,7 +67,11 @@ def gpujob_command(*arguments: str, on_stack: bool = True) -> str:
     """A `gpujob` command, such as `cancel`."""
     stack = os.environ.get(STACK_VARIABLE)
     words = [*arguments, "-s", stack] if on_stack and stack else arguments
-    return f"{os.environ.get(GPUJOB_VARIABLE) or 'gpujob'} {shlex.join(words)}"
+    if not (gpujob := os.environ.get(GPUJOB_VARIABLE)):
+        from .parent import gpujob_as_typed  # psutil is slow to import
+
+        gpujob = gpujob_as_typed()
+    return f"{gpujob} {shlex.join(words)}"
 
 
 def using_gpujob() -> bool:
@@ -76,7 +80,7 @@ def using_gpujob() -> bool:
 
 
 def up_command() -> str:
-    """The command that runs the stack's job, or reattaches to it, in the tool that is in use."""
+    """The command that runs the stack's job, in the tool that is in use. It may replace one."""
     return gpujob_command("run") if using_gpujob() else pulumi_command("up")
 
 

@@ -4,11 +4,11 @@ import asyncio
 import json
 import os
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
 
 import pulumi
 
-from . import announce, waste
+from . import announce, catalog, resume_check, state, waste
 from .config import current_owner
 from .errors import (
     ConfigError,
@@ -21,13 +21,14 @@ from .errors import (
     using_gpujob,
 )
 from .order import make_order
-from .plan import Plan
-from .program import in_thread
-from .resources import Ticket, fingerprint_input
-from .run import cost, gpu_usage, results
+from .program import in_thread, stack_as_typed
+from .resources import StoreGuard, Ticket, fingerprint_input
+from .run import cost, gpu_usage, result_file, results
 from .run.failure import failure
-from .run.life import Job
+from .run.life import Job, goes_on
+from .run.mirror import Progress
 from .run.report import Reporter
+from .run.saving import UnsavedError
 from .run.trail import Trail
 from .run.view import View
 from .runners import open_runner
@@ -48,24 +49,47 @@ class GpuJob(pulumi.ComponentResource):
         self, name: str, spec: JobSpec, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         _require_lasting_state(spec)
-        plan = make_plan(spec, current_owner(name), compress=not pulumi.runtime.is_dry_run())
+        owner, before = current_owner(name), state.State({})
+        # Reading the state takes a moment, and no local resource is named after the stack.
+        if spec.resume or catalog.TARGETS[spec.target].cloud:
+            before = state.before_update(stack_as_typed(), with_secrets=bool(spec.resume))
+        if known := before.site(name, spec.target):
+            owner = replace(owner, first_stack=known.props.get("namedAfter", known.props["stack"]))
+        plan = make_plan(spec, owner, compress=not pulumi.runtime.is_dry_run())
+        resume_check.check(plan, before)
         super().__init__("gpujob:index:GpuJob", name, None, opts)
         self._plan = plan
         self._report = Reporter(spec.secret_values.values())
+        self._progress = Progress.as_lines(self._report.say)
         self._announce()
         site = target_module(spec.target).provision(plan, pulumi.ResourceOptions(parent=self))
+        place = {
+            "target": spec.target,
+            "stack": owner.stack,
+            # As text, since Pulumi would turn its integers into floats.
+            "address": pulumi.Output.json_dumps(site.address, sort_keys=True),
+        }
+        guard = StoreGuard(
+            state.guard_name(name, spec.target),
+            {
+                **place,
+                "store": site.anchors[0],
+                "region": plan.region,
+                "namedAfter": owner.named_after,
+            },
+            pulumi.ResourceOptions(parent=self, depends_on=site.resources),
+        )
         self._ticket = Ticket(
             f"{name}-ticket",
             {
-                "target": spec.target,
-                "stack": plan.owner.stack,
+                **place,
                 "fingerprint": fingerprint_input(plan.fingerprint, bool(spec.secret_values)),
+                "summary": plan.summary,
                 "anchors": site.anchors,
-                # As text, since Pulumi would turn its integers into floats.
-                "address": pulumi.Output.json_dumps(site.address, sort_keys=True),
+                "guarded": True,
             },
             pulumi.ResourceOptions(
-                parent=self, depends_on=site.resources, delete_before_replace=True
+                parent=self, depends_on=[*site.resources, guard], delete_before_replace=True
             ),
         )
         self.register_outputs({})
@@ -94,25 +118,29 @@ class GpuJob(pulumi.ComponentResource):
             on_outputs(foreseen)
             return foreseen
         publish(blank)
-        trail = Trail(_folder(plan, f".{plan.owner.component}-targets"), plan.spec.target)
+        trail = Trail(plan.owner.job_folder(f".{plan.owner.component}-targets"), plan.spec.target)
         try:
             await in_thread(lambda: self._run(name, json.loads(address), publish))
         except GpuJobError as error:
             error.args = (f"{error}{trail.warning()}",)
+            raise
+        except asyncio.CancelledError:
+            self._progress.interrupted = True
             raise
         trail.succeeded()
         return outputs
 
     def _run(self, name: str, address: Json, publish: Callable[[Json], None]) -> None:
         plan, spec = self._plan, self._plan.spec
-        job = Job(spec.target, name, open_runner(spec.target, address), _folder(plan, name))
+        runner, mask = open_runner(spec.target, address), self._report.mask
+        job = Job(spec.target, name, runner, plan.owner.job_folder(name), self._progress, mask)
         relabelled = f"{set_command('run', _next_label(spec.run))} && {up_command()}"
         again = gpujob_command("run", "--again") if using_gpujob() else relabelled
         try:
             record = job.record()
             if record:
                 if self._report.feed:
-                    View(FileLog(job.folder / "job.log"), self._report.say).finish()
+                    View(FileLog(job.folder / "job.log"), self._report.say, mask=mask).finish()
                 self._report.say(f"Job {name} has already run. To run it again: {again}")
             else:
                 record = self._submit_and_follow(job, address, publish)
@@ -120,15 +148,17 @@ class GpuJob(pulumi.ComponentResource):
             # Only a new fingerprint brings a lost folder back, so `--again` would not do.
             fix = f"{pulumi_command('refresh')} && {relabelled}"
             raise GpuJobError(f"{error} To run a new job: {fix}") from None
+        except UnsavedError as error:
+            raise GpuJobError(mask(f"{error}\n{error.advice()}")) from None
         if record is None:
             return
         publish(self._outputs(record))
-        if record["resultProblem"]:
-            self._report.say(f"Left out of the result output: {record['resultProblem']}.")
+        for notice in results.notices(record) + results.result_notices(record, mask):
+            self._report.say(notice)
         if advice := waste.advice(plan, record):
             self._report.say(advice)
         crlf = [name for part in (plan.code, plan.build) if part for name in part.crlf_scripts]
-        if message := failure(record, job.folder, crlf):
+        if message := failure(record, job.folder, crlf, mask):
             raise JobFailedError(f"{self._report.mask(message)}\nTo run it again: {again}")
 
     def _submit_and_follow(
@@ -138,7 +168,14 @@ class GpuJob(pulumi.ComponentResource):
         order = make_order(plan, address, job.name)
         if failed_build := job.build(order, report.say, report.full_lines):
             return failed_build
-        is_new = job.submit(order, report.say)
+        try:
+            is_new = job.submit(order, report.say)
+        except GpuJobError as error:
+            if not isinstance(error, StoreGoneError) and job.may_be_active():
+                error.args = (f"{error}\n{goes_on(job.name)}",)
+            raise
+        if plan.target.cloud:  # a local job is never retried, and its request holds secrets
+            job.keep_request(order)
         live_usage = gpu_usage.Live(job.runner.store, job.name)
 
         def on_status(status: Status) -> None:
@@ -151,34 +188,34 @@ class GpuJob(pulumi.ComponentResource):
             report.post(status=facts)
             publish(job.outputs(status) | {"status": "SUBMITTED", "exitCode": NO_EXIT_CODE})
 
-        submitted, up = f"Job {job.name} is submitted.", up_command()
+        submitted, wait = f"Job {job.name} is submitted.", gpujob_command("wait")
         try:
             on_status(status := job.status())
             if plan.spec.wait:
-                report.say(f"{submitted} Ctrl-C leaves it running; `{up}` reattaches.")
+                report.say(f"{submitted} Ctrl-C leaves it running; `{wait}` follows it again.")
             elif is_new or not status.phase.ended:
                 late = " It may start late: nothing holds it to startTimeout." * bool(plan.machines)
-                report.say(f"{submitted} `{up}` collects it once it ends.{late}")
+                report.say(f"{submitted} `{wait}` follows it and saves it.{late}")
                 return None
             return job.follow(order, report.say, on_status, report.full_lines)
-        except StoreGoneError:
+        except (StoreGoneError, UnsavedError):
             raise
         except GpuJobError as error:
-            goes_on = f"Job {job.name} goes on, unless it has ended. `{up}` reattaches to it."
-            raise GpuJobError(f"{error}\n{goes_on}") from None
+            raise GpuJobError(report.mask(f"{error}\n{goes_on(job.name)}")) from None
 
     def _outputs(self, record: Json) -> Json:
         outputs: Json = record["outputs"]
+        owner = self._plan.owner
         # Relative, so that every checkout shows the same outputs.
-        folder = _folder(self._plan, outputs["jobId"]).relative_to(self._plan.owner.root)
+        folder = owner.job_folder(outputs["jobId"]).relative_to(owner.root)
         return outputs | {
             "resultsDir": folder.as_posix(),
-            "result": self._report.mask(outputs["result"]),
+            "result": result_file.for_output(outputs["result"], self._report.mask)[0],
         }
 
     def _foresee(self, name: str | None, blank: Json) -> Json:
         """A preview's outputs: those of the saved job if it stands, and otherwise unknown."""
-        if name and (record := results.saved(_folder(self._plan, name))):
+        if name and (record := results.saved(self._plan.owner.job_folder(name))):
             return self._outputs(record)
         unknown = pulumi.Output.from_input(pulumi.output.UNKNOWN)
         return dict.fromkeys(blank, unknown) | {"target": blank["target"]}
@@ -188,10 +225,6 @@ class GpuJob(pulumi.ComponentResource):
             pulumi.log.info("\n".join(lines), self)
         for warning in announce.warnings(self._plan):
             pulumi.log.warn(self._report.mask(str(warning)), self)
-
-
-def _folder(plan: Plan, name: str) -> Path:
-    return plan.owner.root / "results" / plan.owner.stack / name
 
 
 def _next_label(label: str) -> str:

@@ -28,6 +28,11 @@ def mint_job_name(stack: str) -> str:
     return f"{_slug(stack, 12)}-{moment}-{secrets.token_hex(3)}"
 
 
+def job_age(name: str) -> list[str]:
+    """Sorts jobs from old to new, also across a change of the stack's name."""
+    return name.split("-")[-3:]
+
+
 def _slug(text: str, limit: int) -> str:
     words = re.sub(r"[^a-z0-9]+", "-", text.lower()).lstrip("-0123456789")
     return words[:limit].rstrip("-") or "job"

@@ -23,6 +23,7 @@ def make_order(plan: Plan, address: Json, name: str) -> Order:
         parallelism=plan.parallelism,
         matrix={variable: list(values) for variable, values in spec.matrix.items()},
         outputs_uri=plan.outputs_uri(name),
+        resumed_from=spec.resume,
     )
     limits = Limits(spec.start_timeout, plan.attempts)
     request = module.build_request(plan, address, name)
@@ -31,4 +32,4 @@ def make_order(plan: Plan, address: Json, name: str) -> Order:
     if plan.target.cloud:
         scripts[keys.job_script] = plan.job_script.encode()
     uploads = list(plan.uploads.values())
-    return Order(request, limits, notes, plan.code, image, spec.resume, scripts, uploads)
+    return Order(request, limits, notes, plan.code, image, scripts, uploads)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import catalog, command, naming
+from . import catalog, changes, command, naming
 from .install import CONTAINER_ENV, Install
-from .run import matrix
+from .run import job_folder, matrix
 from .run.local_input import Upload
 from .run.pack import Bundle
 from .spec import JobSpec
@@ -31,6 +31,16 @@ class Owner:
     component: str
     root: Path
     """The folder that `code` and `results/` are relative to."""
+    first_stack: str | None = None
+    """The stack's name when its resources were made, if it has been renamed since."""
+
+    @property
+    def named_after(self) -> str:
+        """The stack's name in resources' names and tags. A new one would replace the resources."""
+        return self.first_stack or self.stack
+
+    def job_folder(self, name: str) -> Path:
+        return job_folder.find(self.root / "results", self.stack, name)
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,8 @@ class Plan:
     @property
     def prefix(self) -> str:
         """The start of every resource's name."""
-        return naming.resource_prefix(self.owner.project, self.owner.stack, self.owner.component)
+        owner = self.owner
+        return naming.resource_prefix(owner.project, owner.named_after, owner.component)
 
     @property
     def fingerprint(self) -> str:
@@ -63,6 +74,20 @@ class Plan:
         inputs = {upload.name: upload.digest for upload in self.uploads.values()}
         code = _BENCHMARK_DIGEST if self.spec.is_benchmark else code
         return self.spec.fingerprint([code, build], inputs)
+
+    @property
+    def summary(self) -> str:
+        """What the fingerprint covers, in parts, so that a later job can name what has changed."""
+        settings = self.spec.identifying_settings()
+        if self.spec.secrets:  # a value could be guessed from its digest
+            settings["secrets"] = dict.fromkeys(self.spec.secrets) | self.spec.secret_ids
+        if self.uploads:
+            settings["inputs"] |= {upload.name: upload.digest for upload in self.uploads.values()}
+        if self.install:
+            settings["requirements or setup"] = self.install.digest
+        bundles = {"code": self.code, "build": self.build}
+        folders = {k: b.file_digests for k, b in bundles.items() if b and getattr(self.spec, k)}
+        return changes.summarize(settings, folders)
 
     @property
     def in_container(self) -> bool:
@@ -183,7 +208,7 @@ class Plan:
         return {
             **self.spec.tags,
             "gpujob-project": naming.label(self.owner.project),
-            "gpujob-stack": naming.label(self.owner.stack),
+            "gpujob-stack": naming.label(self.owner.named_after),
         }
 
     def _benchmark_flags(self) -> list[str]:
@@ -211,7 +236,8 @@ class Site:
     anchors: "list[pulumi.Input[str]]"
     """The ids of what a job can't outlive: its bucket, and capacity that is replaced delete-first.
 
-    When one changes, the job is stopped and a new one runs. A changed address only updates.
+    The bucket's comes first. When one changes, the job is stopped and a new one runs. A changed
+    address only updates.
     """
     resources: "list[pulumi.Resource]"
     """Everything that must exist before the job starts and until it has stopped."""

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 
 import pulumi
 
-from .errors import STACK_VARIABLE, GpuJobError, pulumi_command, up_command, using_gpujob
+from .errors import STACK_VARIABLE, GpuJobError, gpujob_command, using_gpujob
 
 # Tells Pulumi that the program has explained itself. `log.error` alone would exit with success.
 _EXPLAINED = 32
@@ -31,19 +31,19 @@ def run_program(main: Callable[[], Awaitable[object]]) -> None:
             sys.exit(_EXPLAINED)
         except asyncio.CancelledError:
             if not using_gpujob():  # which says so itself
-                choices = f"`{up_command()}` reattaches; `{pulumi_command('destroy')}` stops it"
-                print(f"A submitted job goes on. {choices}.")
+                wait, cancel = gpujob_command("wait"), gpujob_command("cancel")
+                print(f"A submitted job goes on: `{wait}` follows it, `{cancel}` stops it.")
             sys.exit(_EXPLAINED)
 
     if not using_gpujob():
-        os.environ[STACK_VARIABLE] = _stack_as_typed()
+        os.environ[STACK_VARIABLE] = stack_as_typed()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Pulumi reads UTF-8 in any locale, also when no launcher has turned on UTF-8 mode.
         sys.stdout.reconfigure(encoding="utf-8")
     pulumi.run(guarded)
 
 
-def _stack_as_typed() -> str:
+def stack_as_typed() -> str:
     """Pulumi Cloud would look for a bare name in the user's default organization."""
     organization, stack = pulumi.get_organization(), pulumi.get_stack()
     is_self_managed = organization in ("organization", "", None)

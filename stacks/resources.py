@@ -1,24 +1,33 @@
-"""The two dynamic resources: a job's ticket, and the folder that stands in for a local bucket.
+"""The dynamic resources: a job's ticket, a store's guard, and the local stand-in for a bucket.
 
 The state names each provider by module and class, so those names, like the resources' properties,
 are a stored format. Imports here are few: every `up` loads this file in a second process.
 """
 
+import functools
 import json
 import os
 import secrets
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, Resource, ResourceProvider, UpdateResult
 
+from . import changes
 from .errors import STACK_VARIABLE, GpuJobError
 from .naming import mint_job_name
 
+if TYPE_CHECKING:
+    from .run.life import Job
+
 Props = dict[str, Any]
+
+_RESULTS = Path("results")  # Pulumi starts a provider in the project's folder
 
 
 def _changed(olds: Props, news: Props, *keys: str) -> list[str]:
@@ -28,6 +37,21 @@ def _changed(olds: Props, news: Props, *keys: str) -> list[str]:
 def fingerprint_input(fingerprint: str, covers_secrets: bool) -> pulumi.Input[str]:
     """A short secret could be guessed from its hash, so such a hash is a secret too."""
     return pulumi.Output.secret(fingerprint) if covers_secrets else fingerprint
+
+
+@functools.cache  # Pulumi may ask for one difference twice
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+@contextmanager
+def _speaking_to_the_user(props: Props) -> Iterator[None]:
+    os.environ.setdefault(STACK_VARIABLE, props["stack"])  # for the commands in messages
+    try:
+        yield
+    except GpuJobError as error:
+        sys.tracebacklimit = 0  # Pulumi prints a provider's exception with its traceback
+        raise GpuJobError(str(error)) from None
 
 
 class TicketProvider(ResourceProvider):
@@ -40,33 +64,49 @@ class TicketProvider(ResourceProvider):
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
         replaces = _changed(_olds, _news, "fingerprint", "anchors")
-        changes = bool(replaces or _changed(_olds, _news, "address"))
+        if replaces:
+            _say(f"{_fate(_job(_id, _olds))} Changed: {_what_changed(_olds, _news)}.")
+        updates = _changed(_olds, _news, "address", "summary", "guarded")
         # By default Pulumi would start the new job beside the old one.
-        return DiffResult(changes, replaces, delete_before_replace=True)
+        return DiffResult(bool(replaces or updates), replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Props, _news: Props) -> UpdateResult:
         return UpdateResult(_news | {"stack": _olds["stack"]})
 
     def delete(self, _id: str, _props: Props) -> None:
-        from .run.life import Job
-        from .runners import open_runner
-        from .runners.base import StoreGoneError
+        from .run import closing
 
-        os.environ.setdefault(STACK_VARIABLE, _props["stack"])  # for the commands in messages
-        try:
-            runner = open_runner(_props["target"], json.loads(_props["address"]))
-            job = Job(_props["target"], _id, runner, Path("results", _props["stack"], _id))
-            job.cancel("Its stack was destroyed, or went on to another job.")
-            try:
-                job.save_unseen()
-            except StoreGoneError:
-                pass
-            except GpuJobError as error:  # ending the bill matters more than a copy of the log
-                print(f"Job {_id} is stopped, but its results were not saved. {error}")
-            job.release()
-        except GpuJobError as error:
-            sys.tracebacklimit = 0  # Pulumi prints a provider's exception with its traceback
-            raise GpuJobError(f"Job {_id} may still be running. {error}") from None
+        with _speaking_to_the_user(_props):
+            job = _job(_id, _props)
+            closing.close_job(job, _say)
+            if not _props.get("guarded"):  # the first release made no guard
+                closing.close_store(job.target, job.runner, _RESULTS, _props["stack"], _say)
+
+
+def _job(name: str, props: Props) -> "Job":
+    from .run import job_folder
+    from .run.life import Job
+    from .run.mirror import Progress
+    from .runners import open_runner
+
+    runner = open_runner(props["target"], json.loads(props["address"]))
+    folder = job_folder.find(_RESULTS.absolute(), props["stack"], name)
+    return Job(props["target"], name, runner, folder, Progress.as_lines(_say))
+
+
+def _fate(job: "Job") -> str:
+    if job.may_be_active():
+        return f"Job {job.name} has not ended, and this update STOPS it to run a new job."
+    return f"A new job takes the place of job {job.name}, which is not running."
+
+
+def _what_changed(olds: Props, news: Props) -> str:
+    if olds["fingerprint"] == news["fingerprint"]:
+        return "the bucket or the machines that the job uses"
+    if "summary" not in olds:
+        return "the config or the code"
+    named = changes.describe(olds["summary"], news["summary"])
+    return named or "a secret's value, or an empty folder in the code"
 
 
 class Ticket(Resource, module="gpujob", name="Ticket"):
@@ -77,6 +117,39 @@ class Ticket(Resource, module="gpujob", name="Ticket"):
 
     def __init__(self, name: str, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
         super().__init__(TicketProvider(), name, dict(props), opts)
+
+
+class StoreGuardProvider(ResourceProvider):
+    """Pulumi deletes a guard before its store, and keeps the store if that fails."""
+
+    serialize_as_secret_always = False
+
+    def create(self, props: Props) -> CreateResult:
+        return CreateResult(secrets.token_hex(4), props)
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
+        replaces = _changed(_olds, _news, "store")
+        updates = _changed(_olds, _news, "target", "address", "stack", "namedAfter", "region")
+        return DiffResult(bool(replaces or updates), replaces)
+
+    def update(self, _id: str, _olds: Props, _news: Props) -> UpdateResult:
+        names = {*_olds.get("formerNames", ()), _olds["stack"]} - {_news["stack"]}
+        return UpdateResult(_news | {"formerNames": sorted(names)})
+
+    def delete(self, _id: str, _props: Props) -> None:
+        from .run import closing
+        from .runners import open_runner
+
+        with _speaking_to_the_user(_props):
+            runner = open_runner(_props["target"], json.loads(_props["address"]))
+            closing.close_store(_props["target"], runner, _RESULTS, _props["stack"], _say)
+
+
+class StoreGuard(Resource, module="gpujob", name="StoreGuard"):
+    """Lives as long as one store. Deleting it stops and saves every job there."""
+
+    def __init__(self, name: str, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(StoreGuardProvider(), name, dict(props), opts)
 
 
 class FolderProvider(ResourceProvider):

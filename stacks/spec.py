@@ -215,6 +215,12 @@ class JobSpec(_Settings):
             if name not in self.secret_ids
         }
 
+    def identifying_settings(self) -> dict[str, Any]:
+        """The keys that make one job differ from another. The values of secrets are among them."""
+        ignored = {"wait", "start_timeout", "tags", "max_cost", "price_per_hour", "code", "build"}
+        ignored |= {"requirements", "setup"}
+        return self.model_dump(by_alias=True, exclude_defaults=True, exclude=ignored)
+
     def fingerprint(
         self, folder_digests: list[str], input_digests: Mapping[str, str] | None = None
     ) -> str:
@@ -223,9 +229,7 @@ class JobSpec(_Settings):
         Defaults are left out, so a key added by a later release reruns nobody's job. The code,
         the build, the requirements and uploaded inputs count by their content, not by their paths.
         """
-        ignored = {"wait", "start_timeout", "tags", "max_cost", "price_per_hour", "code", "build"}
-        ignored |= {"requirements", "setup"}
-        settings = self.model_dump(by_alias=True, exclude_defaults=True, exclude=ignored)
+        settings = self.identifying_settings()
         if input_digests:
             settings["inputs"] |= input_digests
         canonical = json.dumps(

@@ -57,7 +57,20 @@ def _report_status(
     ask: Callable[["Job"], dict[str, Any]], stack: "Stack", job: str | None, as_json: bool
 ) -> None:
     facts = ask(stack.job(job))
-    _report(facts | {"reason": stack.mask()(facts["reason"])}, as_json)  # it may quote the log
+    try:
+        facts["reason"] = stack.mask()(facts["reason"])  # it may quote the log
+    except (GpuJobError, OSError):  # reading the config needs a file, and the disk may be full
+        facts["reason"] = ""
+    _report(facts, as_json)
+
+
+def _report_outcome(code: int, outputs: dict[str, dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        _report(next(iter(outputs.values())) if len(outputs) == 1 else outputs, as_json)
+    for name, one_job in outputs.items() if not as_json else ():
+        print(f"\nOutputs of {name}:" if len(outputs) > 1 else "\nOutputs:")
+        _report(one_job, as_json)
+    raise typer.Exit(code)
 
 
 def _print_version(wanted: bool) -> None:
@@ -97,6 +110,9 @@ def init(
 def run(
     stack: StackName = None,
     again: Annotated[bool, typer.Option("--again", help="Rerun an unchanged job.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Don't ask before a running job is replaced.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Provision and run the job with a live view, and exit with its code."""
@@ -104,13 +120,20 @@ def run(
 
     from .up import up
 
-    code, outputs = up(_stack(stack), again, Console(stderr=as_json))
-    if as_json:
-        _report(next(iter(outputs.values())) if len(outputs) == 1 else outputs, as_json)
-    for name, one_job in outputs.items() if not as_json else ():
-        print(f"\nOutputs of {name}:" if len(outputs) > 1 else "\nOutputs:")
-        _report(one_job, as_json)
-    raise typer.Exit(code)
+    _report_outcome(*up(_stack(stack), again, not yes, Console(stderr=as_json)), as_json)
+
+
+@app.command()
+def wait(stack: StackName = None, job: Component = None, as_json: AsJson = False) -> None:
+    """Follow the job, save it, and exit with its code. It never replaces or stops a job."""
+    from rich.console import Console
+
+    from ..run import own_files
+    from .wait import wait
+
+    chosen = _stack(stack)
+    own_files.remember(chosen.project.root)
+    _report_outcome(*wait(chosen, job, Console(stderr=as_json)), as_json)
 
 
 @app.command()
@@ -158,9 +181,11 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
 ) -> None:
     """Print the job's log."""
+    from ..run import own_files
     from . import jobs
 
     chosen = _stack(stack)
+    own_files.remember(chosen.project.root)
     for chunk in chosen.mask().stream(jobs.log(chosen.job(job), follow)):
         sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
@@ -175,11 +200,24 @@ def cancel(stack: StackName = None, job: Component = None, as_json: AsJson = Fal
 
 
 @app.command()
-def fetch(stack: StackName = None, job: Component = None, as_json: AsJson = False) -> None:
+def fetch(
+    job_id: Annotated[
+        str | None, typer.Argument(metavar="[JOB_ID]", help="An earlier job of the stack.")
+    ] = None,
+    stack: StackName = None,
+    job: Component = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also the files in your own `outputs` bucket.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Save the job's log and output files under results/."""
     from . import jobs
 
-    _report(jobs.fetch(_stack(stack).job(job)), as_json)
+    chosen = _stack(stack)
+    _report(
+        jobs.fetch(chosen.job_by_id(job_id) if job_id else chosen.job(job), everything), as_json
+    )
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """`doctor` and `leftovers`: questions about a stack's cloud, asked without running the program."""
 
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from ..config import current_owner, read_spec
 from ..errors import ConfigError, GpuJobError, pulumi_command, set_command
 from ..plan import Plan
 from ..runners.base import Json
+from ..state import State
 from ..targets import make_plan
 from . import toolchain
 from .stack import Project, Stack
@@ -84,22 +86,23 @@ def leftovers(stack: Stack) -> Iterator[Tagged]:
             f"The stack {stack.name} sets neither aws:region nor gcp:region, so there is nowhere "
             "to look. Name a cloud stack with -s."
         )
-    holders = {
-        naming.label(entry["name"].rpartition("/")[2]): _holder(stack.project, entry)
+    holders = [
+        _holder(stack.project, entry)
         for entry in stack.project.stacks
         # A destroyed stack is still listed, with no resources.
         if entry.get("resourceCount") or entry.get("updateInProgress")
-    }
+    ]
     for cloud in clouds:
         for resource in cloud_audit(cloud).tagged(naming.label(stack.project.name)):
-            # A lost stack's name may be in use again, so the tag alone doesn't settle it.
-            if resource.stack not in holders or not holders[resource.stack](resource):
+            # The tag doesn't settle it: a lost stack's name may be in use again, and a renamed
+            # stack's resources keep its first name.
+            if not any(holds(resource) for holds in holders):
                 yield resource
 
 
 def _holder(project: Project, listed: Json) -> Callable[[Tagged], bool]:
     """Tells whether this stack holds a resource. During an update, any may be about to be."""
-    if listed.get("updateInProgress"):
-        return lambda _: True
-    state = project.pulumi("stack", "export", "--stack", listed["name"])
-    return lambda resource: resource.name_in_state in state
+    exported = project.pulumi("stack", "export", "--stack", listed["name"])
+    names = {listed["name"].rpartition("/")[2], *State(json.loads(exported)).stack_names()}
+    tags, updating = set(map(naming.label, names)), bool(listed.get("updateInProgress"))
+    return lambda one: one.stack in tags and (updating or one.name_in_state in exported)

@@ -2,22 +2,27 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import track
 
+from ..errors import GpuJobError
 from ..run import gpu_usage, results
-from ..run.life import Job
+from ..run.life import Job, is_over
+from ..run.mirror import Progress
 from ..run.notes import Notes
-from ..runners.base import Json, Status
+from ..run.saving import UnsavedError
+from ..runners.base import Json, Log, Status
 from ..runners.folder import FileLog
 
 
 def status(job: Job) -> Json:
     counts = {}
-    if record := results.saved(job.folder) or results.stored(job.runner.store, job.name):
+    if record := job.known_record():
         outputs, reason = record["outputs"], record["reason"]
         phase, started, ended = outputs["status"], record["startedAt"], record["endedAt"]
     else:
@@ -50,13 +55,14 @@ def log(job: Job, follow: bool) -> Iterator[bytes]:
     saved = results.saved(job.folder)
     if saved or results.stored(store, job.name):
         if not saved:
-            results.restore_log(store, job.name, job.folder)
+            job.saving().of_stored_log()
         yield from saved_log.whole()
         return
     live_log, now = job.runner.log(job.name), job.status()
-    if _is_over(now):
-        job.save(live_log, now)  # waits for late lines
-        yield from saved_log.whole()
+    if is_over(now):
+        _save(job, live_log, now)  # waits for late lines
+        whole = saved_log if (job.folder / "job.log").exists() else live_log
+        yield from whole.whole()
         return
     notes = Notes.read(store, job.name)
     if notes.tasks * notes.nodes > 1:
@@ -66,36 +72,53 @@ def log(job: Job, follow: bool) -> Iterator[bytes]:
         yield from live_log.fresh()
         time.sleep(job.runner.poll_seconds)
         now = job.status()
-    if _is_over(now):
-        job.save(live_log, now)
+    if is_over(now):
+        _save(job, live_log, now)
     yield from live_log.rest()
 
 
-def _is_over(status: Status) -> bool:
-    """Saving a job makes its outcome final, which must not happen while `up` may retry it."""
-    return status.phase.ended and not (status.machine_lost or status.too_early)
+def _save(job: Job, log: Log, status: Status) -> None:
+    """The user asked for the log, and gets it also if an output can't be saved."""
+    try:
+        job.save(log, status)
+    except UnsavedError as error:
+        print(f"{error}\n{error.advice()}", file=sys.stderr)
 
 
 def cancel(job: Job) -> Json:
-    if not results.stored(job.runner.store, job.name):
+    has_ended = False
+    with suppress(GpuJobError):
+        has_ended = results.stored(job.runner.store, job.name) is not None
+    if not has_ended:
         job.cancel("It was stopped with `gpujob cancel`.")
-    return status(job)
+    try:
+        return status(job)
+    except GpuJobError as error:
+        reason = f"It is stopped. More is not known. {error}"
+        return {"jobId": job.name, "target": job.target, "status": "CANCELLED", "reason": reason}
 
 
-def fetch(job: Job) -> Json:
+def fetch(job: Job, everything: bool = False) -> Json:
     """Save an ended job's results, or else the output files that a running job has so far."""
-    console, store = Console(stderr=True), job.runner.store
-
-    def with_bar(keys: list[str]) -> Iterable[str]:
-        return track(keys, "Fetching", console=console, disable=not console.is_terminal)
-
-    record = results.stored(store, job.name)
-    if record:
-        results.restore(store, job.name, record, job.folder, with_bar)
-    elif _is_over(now := job.status()):
-        record = job.save(job.runner.log(job.name), now, with_bar)
-    else:
-        results.download_outputs(store, job.name, job.folder, with_bar)
-        results.save_gpu_usage(store, job.name, job.folder)
+    try:
+        with _progress() as progress:
+            record = replace(job, progress=progress).fetch(everything)
+    except UnsavedError as error:
+        raise GpuJobError(f"{error}\n{error.advice()}") from None
+    for notice in results.notices(record):
+        print(notice, file=sys.stderr)
     files = sum(path.is_file() for path in (job.folder / "outputs").rglob("*"))
-    return {"jobId": job.name, "resultsDir": str(job.folder), "files": files, "whole": bool(record)}
+    whole = results.saved(job.folder) is not None and not record["notFetched"]["files"]
+    return {"jobId": job.name, "resultsDir": str(job.folder), "files": files, "whole": whole}
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield Progress.as_lines(lambda text: print(text, file=sys.stderr))
+        return
+    columns = (bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn())
+    with bars.Progress("Fetching", *columns, console=console, transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield Progress(lambda done, total: bar.update(task, completed=done, total=total))

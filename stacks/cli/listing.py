@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..errors import GpuJobError, up_command
+from ..naming import job_age
 from ..run import cost, gpu_usage, results
 from ..run.life import Job
 from ..run.notes import Notes
@@ -20,17 +21,22 @@ from .stack import Stack
 
 def rows(stack: Stack) -> list[Json]:
     """Newest first."""
-    folders = stack.results.iterdir() if stack.results.is_dir() else ()
-    found = {path.name: _ended(record) for path in folders if (record := results.saved(path))}
+    found = _saved(stack, stack.short_name)
     try:
+        for former_name in stack.state.stack_names() - {stack.short_name}:
+            found |= _saved(stack, former_name)
         for job in stack.jobs():
             found[job.name] = found.get(job.name) or _present(job)
     except GpuJobError as error:
         if not found:
             raise
         print(f"Only saved jobs are listed. {error}", file=sys.stderr)
-    # A job's name ends with its date, its time and a random part.
-    return sorted(found.values(), key=lambda row: row["jobId"].split("-")[-3:], reverse=True)
+    return sorted(found.values(), key=lambda row: job_age(row["jobId"]), reverse=True)
+
+
+def _saved(stack: Stack, under: str) -> dict[str, Json]:
+    folders = (stack.results / under).iterdir() if (stack.results / under).is_dir() else ()
+    return {path.name: _ended(record) for path in folders if (record := results.saved(path))}
 
 
 def _ended(record: Json) -> Json:

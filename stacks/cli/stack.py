@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,18 @@ from ..errors import (
     GpuJobError,
     Problem,
     gpujob_command,
+    nearest,
     pulumi_command,
     up_command,
 )
-from ..run.life import Job
+from ..naming import job_age
+from ..run import job_folder
+from ..run.life import Job, is_build
 from ..run.mask import Mask
-from ..runners import open_runner
-from ..runners.base import Json
+from ..runners.base import Json, StoreGoneError
+from ..state import Entry, State
 from . import toolchain
 
-TICKET_TYPE = "pulumi-python:dynamic/gpujob:Ticket"
 # A requirement that names gpujob, or that leads to a folder or a file which may.
 _MAY_BRING_GPUJOB = re.compile(rb"^[^#\n]*gpujob|^(-[er]|--editable|--requirement|[./])", re.M)
 
@@ -124,7 +126,7 @@ class Stack:
         os.environ[STACK_VARIABLE] = name  # a command works on one stack, which its messages name
         self.short_name = name.rpartition("/")[2]  # of `organization/project/stack`
         self.file = project.root / f"Pulumi.{self.short_name}.yaml"
-        self.results = project.root / "results" / self.short_name
+        self.results = project.root / "results"
 
     def pulumi(self, *arguments: str) -> Any:
         """Run a command that prints JSON."""
@@ -172,31 +174,45 @@ class Stack:
                 secrets += members.values() if isinstance(members, dict) else [entry["value"]]
         return Mask(map(str, secrets))
 
+    @cached_property
+    def state(self) -> State:
+        return State(self.pulumi("stack", "export", "--show-secrets"))
+
     def job(self, component: str | None = None) -> Job:
-        tickets = self._tickets()
+        tickets = self.state.tickets
         if not tickets:
+            # A `destroy` that could not save has removed the ticket, and kept the store.
+            if stored := self._stored_jobs():
+                return self.job_by_id(max(stored, key=job_age))
             raise GpuJobError(f"The stack {self.name} has no job. Start one: {up_command()}")
         if component is None and len(tickets) == 1:
             (component,) = tickets
         if component not in tickets:
             raise GpuJobError(f"Name one of the stack's jobs with --job: {', '.join(tickets)}.")
-        return self._open(tickets[component])
+        return self._open(tickets[component], tickets[component].id)
 
     def jobs(self) -> list[Job]:
-        return [self._open(ticket) for ticket in self._tickets().values()]
+        return [self._open(ticket, ticket.id) for ticket in self.state.tickets.values()]
 
-    def _tickets(self) -> dict[str, Json]:
-        """By component. The stack's outputs can be stale, but a ticket never is."""
-        state = self.pulumi("stack", "export", "--show-secrets")["deployment"]
-        return {
-            resource["urn"].rpartition("::")[2].removesuffix("-ticket"): resource
-            for resource in state.get("resources") or ()
-            if resource["type"] == TICKET_TYPE
-        }
+    def job_by_id(self, name: str) -> Job:
+        """Also an earlier job, as long as its store exists."""
+        known = {ticket.id: ticket for ticket in self.state.tickets.values()}
+        if name not in known:
+            known = self._stored_jobs() | known
+        if name not in known:
+            meant = nearest(name, known)
+            fix = f"Did you mean {meant}?" if meant else f"`{gpujob_command('ls')}` lists the jobs."
+            raise GpuJobError(f"The stack {self.name} has no job {name} in its store. {fix}")
+        return self._open(known[name], name)
 
-    def _open(self, ticket: Json) -> Job:
-        name, target = ticket["id"], ticket["outputs"]["target"]
-        address = ticket["outputs"]["address"]
-        if isinstance(address, dict):  # a secret, as when it holds access keys
-            address = json.loads(address["plaintext"])
-        return Job(target, name, open_runner(target, json.loads(address)), self.results / name)
+    def _stored_jobs(self) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        for entry in (*self.state.guards.values(), *self.state.tickets.values()):
+            with suppress(StoreGoneError):
+                names = entry.runner().store.folders("jobs/")
+                found |= {name: entry for name in names if not is_build(name)}
+        return found
+
+    def _open(self, entry: Entry, name: str) -> Job:
+        folder = job_folder.find(self.results, self.short_name, name)
+        return Job(entry.props["target"], name, entry.runner(), folder)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,11 +18,12 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ..errors import GpuJobError, gpujob_command, up_command
+from ..errors import GpuJobError, gpujob_command
 from ..run import gpu_usage
 from ..run.report import FEED_VARIABLE
 from ..runners.base import Json
 from ..spelling import duration, fold
+from . import consent
 from .stack import Stack
 
 _DONE = {"create": "Created", "update": "Updated", "delete": "Deleted"}
@@ -80,14 +81,18 @@ class LiveView:
                 self.say(f"{_DONE[step['op']]} {kind} {name}")
 
 
-def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json]]:
+def up(stack: Stack, again: bool, ask: bool, console: Console) -> tuple[int, dict[str, Json]]:
     """Return the exit code for the shell, and the outputs of each of the program's jobs."""
     if problem := stack.project.python_problem():
         raise GpuJobError(str(problem))
     stack.create()
     view = LiveView(console)
-    arguments = ["up", "--yes", "--skip-preview", "--json", "--color=never", "--stack", stack.name]
+    arguments = ["--json", "--color=never", "--stack", stack.name]
     arguments += ["--replace", "**gpujob:Ticket::**"] * again
+    env = os.environ | _plugin_settings(stack.file)
+    if ask:
+        with stack.config_flags() as flags:
+            consent.require(stack, [*arguments, *flags], env)
     with (
         stack.config_flags() as flags,
         tempfile.NamedTemporaryFile() as events,
@@ -95,9 +100,9 @@ def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json
         Live(view, console=console, transient=True, refresh_per_second=2),
         ThreadPoolExecutor() as pool,
         subprocess.Popen(
-            stack.project.command(*arguments, *flags),
+            stack.project.command("up", "--yes", "--skip-preview", *arguments, *flags),
             cwd=stack.project.root,
-            env=os.environ | _plugin_settings(stack.file) | {FEED_VARIABLE: events.name},
+            env=env | {FEED_VARIABLE: events.name},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -114,15 +119,18 @@ def up(stack: Stack, again: bool, console: Console) -> tuple[int, dict[str, Json
     if interrupted:
         print(_goes_on(list(view.outputs)), file=sys.stderr)
         return INTERRUPTED, view.outputs
-    job_codes = [outputs["exitCode"] for outputs in view.outputs.values()]
-    failure = next((code for code in job_codes if 0 < code < 256), 1)
-    return failure if process.returncode else 0, view.outputs
+    return exit_code(view.outputs.values()) if process.returncode else 0, view.outputs
+
+
+def exit_code(jobs: Iterable[Json]) -> int:
+    """For a command that failed: the code of the first job that has one, or else 1."""
+    return next((job["exitCode"] for job in jobs if 0 < job["exitCode"] < 256), 1)
 
 
 def _goes_on(components: list[str]) -> str:
     choices = [["--job", name] for name in components] if len(components) > 1 else [[]]
     cancel = " or ".join(f"`{gpujob_command('cancel', *choice)}`" for choice in choices)
-    return f"A submitted job goes on: `{up_command()}` reattaches, {cancel} stops it."
+    return f"A submitted job goes on: `{gpujob_command('wait')}` follows it, {cancel} stops it."
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ..errors import GpuJobError, up_command
 from ..runners.base import Json, Phase, Runner, Status
 from ..spelling import duration
 from .submit import cancel, cancel_reason, submit_once, submitted_at
@@ -31,7 +32,7 @@ def look(runner: Runner, name: str) -> Status:
 
 
 def follow(
-    runner: Runner, name: str, request: Json, limits: Limits, watch: Callable[[Status], None]
+    runner: Runner, name: str, request: Json | None, limits: Limits, watch: Callable[[Status], None]
 ) -> Status:
     """Return the job's last status, passing each one before it to `watch`."""
     waiting_since: float | None = None
@@ -45,6 +46,11 @@ def follow(
                 return status
             if cancel_reason(runner.store, name) is not None:
                 return replace(status, phase=Phase.CANCELLED)
+            if request is None:
+                raise GpuJobError(
+                    f"Attempt {status.attempt} of job {name} is over. {status.reason}\n"
+                    f"This checkout did not submit it, so only `{up_command()}` can retry it here."
+                )
         watch(status)
         done_before, done = done, sum(n for phase, n in status.task_counts.items() if phase.ended)
         if done > done_before:  # a task ran, perhaps wholly between two looks
@@ -58,7 +64,7 @@ def follow(
                 cancel(runner, name, f"{waited} {status.reason}".strip())
         else:
             waiting_since = None
-        if status.phase.ended:
+        if status.phase.ended and request is not None:
             submit_once(runner, name, request, status.attempt + 1)
         time.sleep(pause)
         pause = min(pause * 1.5, runner.poll_seconds)

@@ -1,23 +1,32 @@
 """One job from its image's build to its saved results. Every step is safe to repeat."""
 
+import json
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from ..runners.base import Json, Log, Phase, Runner, Status, Store
-from . import results, uploads
+from ..errors import GpuJobError, gpujob_command
+from ..runners.base import Json, Log, Phase, Runner, Status, Store, StoreGoneError
+from . import job_folder, results, uploads
 from .follow import Limits, follow, look
 from .local_input import Upload
+from .mask import Mask
+from .mirror import Progress
 from .notes import Notes
 from .pack import Bundle
 from .resume import copy_outputs
-from .submit import cancel, cancel_reason, may_submit, submit_once, submitted_at
+from .saving import Saving
+from .submit import cancel, cancel_reason, may_submit, submit_once, submitted_at, was_claimed
 from .view import FULL_LINES, View
 
 Say = Callable[[str], None]
 # A build uses no GPU, so `retries` doesn't apply to it.
 _BUILD_ATTEMPTS = 4
+_REQUEST = f"{job_folder.UNFINISHED}/request.json"
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,6 @@ class Order:
     notes: Notes
     code: Bundle | None = None
     image: ImageOrder | None = None
-    resume: str | None = None
     scripts: Mapping[str, bytes] = field(default_factory=dict)
     """By their keys in the store."""
     uploads: Sequence[Upload] = ()
@@ -49,6 +57,21 @@ def build_name(name: str) -> str:
     return f"{name}-build"
 
 
+def is_build(name: str) -> bool:
+    return name.endswith(build_name(""))
+
+
+def goes_on(name: str) -> str:
+    """To add to an error that leaves a job as it is."""
+    wait, cancel = gpujob_command("wait"), gpujob_command("cancel")
+    return f"Job {name} goes on, unless it has ended: `{wait}` follows it, `{cancel}` stops it."
+
+
+def is_over(status: Status) -> bool:
+    """Saving a job makes its outcome final, which must not happen while `up` may retry it."""
+    return status.phase.ended and not (status.machine_lost or status.too_early)
+
+
 @dataclass(frozen=True)
 class Job:
     target: str
@@ -56,12 +79,14 @@ class Job:
     runner: Runner
     folder: Path
     """Where its results are saved."""
+    progress: Progress = field(default_factory=Progress)
+    mask: Mask = field(default_factory=lambda: Mask([]))
 
     def record(self) -> Json | None:
         """The record of the job's end, if anyone has seen it. Its files are then in `folder`."""
         record = results.saved(self.folder)
         if record is None and (record := results.stored(self.runner.store, self.name)):
-            results.restore(self.runner.store, self.name, record, self.folder)
+            record = self.saving().of_recorded_job(record)
         return record
 
     def build(self, order: Order, say: Say, full_lines: int = FULL_LINES) -> Json | None:
@@ -76,7 +101,7 @@ class Job:
         _ship(builder.store, order.image.context)
         submit_once(builder, name, order.image.request)
         log = builder.log(name)
-        view = View(log, say, full_lines)
+        view = View(log, say, full_lines, self.mask)
         limits = replace(order.limits, attempts=_BUILD_ATTEMPTS)
         status = follow(builder, name, order.image.request, limits, view.watch)
         view.locate(status)
@@ -105,8 +130,10 @@ class Job:
         for upload in order.uploads:
             uploads.send(store, upload, say)
         # Once there are notes the job may have started, and a second copy would undo its work.
-        if order.resume and not Notes.exist(store, self.name):
-            copy_outputs(store, order.resume, self.name, order.notes, self.folder.parent)
+        if (earlier := order.notes.resumed_from) and not Notes.exist(store, self.name):
+            saved = job_folder.find(self.folder.parent.parent, self.folder.parent.name, earlier)
+            copy_outputs(store, earlier, self.name, order.notes, saved)
+            say(f"Job {self.name} starts with the outputs of job {earlier}.")
         order.notes.write(store, self.name)
         submit_once(self.runner, self.name, order.request)
         return True
@@ -124,6 +151,18 @@ class Job:
         )
         return store.uri(prefix)
 
+    def may_be_active(self) -> bool:
+        """Whether it runs, waits to start or has its image built, or that can't be ruled out."""
+        try:
+            if self.known_record():
+                return False
+            builder = self.runner.builder()
+            if builder and (build := builder.find(build_name(self.name))) and not build.phase.ended:
+                return True
+            return was_claimed(self.runner.store, self.name) and not self.status().phase.ended
+        except GpuJobError as error:
+            return not isinstance(error, StoreGoneError)
+
     def follow(
         self,
         order: Order,
@@ -132,35 +171,86 @@ class Job:
         full_lines: int = FULL_LINES,
     ) -> Json:
         """Show the job until it ends, save it, and return its record."""
+        return self._follow(order.request, order.limits, say, on_status, full_lines)
+
+    def keep_request(self, order: Order) -> None:
+        """For `wait`, which has no config. Not in the store, where the job could change it."""
+        with suppress(OSError), job_folder.replacing(self.folder, _REQUEST) as scratch:
+            scratch.write_text(json.dumps([order.request, order.limits.attempts]))
+
+    def wait(self, say: Say, on_status: Callable[[Status], None]) -> Json:
+        """As `follow`, but it never stops the job, also not at `startTimeout`."""
+        request, attempts = None, sys.maxsize
+        with suppress(OSError):
+            request, attempts = json.loads((self.folder / _REQUEST).read_bytes())
+        return self._follow(request, Limits(math.inf, attempts), say, on_status, sys.maxsize)
+
+    def _follow(
+        self,
+        request: Json | None,
+        limits: Limits,
+        say: Say,
+        on_status: Callable[[Status], None],
+        full_lines: int,
+    ) -> Json:
         log = self.runner.log(self.name)
-        view = View(log, say, full_lines)
+        view = View(log, say, full_lines, self.mask)
 
         def watch(status: Status) -> None:
             on_status(status)
             view.watch(status)
 
-        status = follow(self.runner, self.name, order.request, order.limits, watch)
+        status = follow(self.runner, self.name, request, limits, watch)
         view.locate(status)
-        record = self.save(log, status)
-        view.finish()
-        return record
+        try:
+            return self.save(log, status)
+        finally:
+            view.finish()
 
-    def save(self, log: Log, status: Status, track: results.Track = iter) -> Json:
-        store = self.runner.store
-        return results.save(store, log, self.target, self.name, status, self.folder, track)
+    def saving(self, everything: bool = False) -> Saving:
+        return Saving(self.runner, self.name, self.folder, self.progress, everything)
+
+    def save(self, log: Log, status: Status) -> Json:
+        return self.saving().of_ended_job(self.target, log, status)
+
+    def fetch(self, everything: bool = False) -> Json:
+        """Bring the folder up to date, and return the record, or a running job's part of it."""
+        if record := self.known_record():
+            return self.saving(everything).of_recorded_job(record)
+        if is_over(status := self.status()):
+            log = self.runner.log(self.name)
+            return self.saving(everything).of_ended_job(self.target, log, status)
+        return self.saving(everything).of_running_job() | {"outputs": self.outputs(status)}
 
     def save_unseen(self) -> None:
-        """Save an ended job that nobody followed, before its store goes."""
-        store = self.runner.store
-        if results.stored(store, self.name) or submitted_at(store, self.name) is None:
-            return
-        if (status := self.status()).phase.ended:
+        """Save a stopped job that nobody followed, while its service still knows it."""
+        if not self.known_record():
+            self._save_stopped()
+
+    def save_all(self) -> None:
+        """Make sure that the folder has all that the store holds of a stopped job."""
+        if record := self.known_record():
+            self.saving().of_recorded_job(record)
+        else:
+            self._save_stopped()
+
+    def known_record(self) -> Json | None:
+        """As `record`, but it fetches nothing."""
+        return results.saved(self.folder) or results.stored(self.runner.store, self.name)
+
+    def _save_stopped(self) -> None:
+        if was_claimed(self.runner.store, self.name):
+            status = self.status()
+            # Its service has said that it is stopped, but a listing can be behind.
+            status = status if status.phase.ended else replace(status, phase=Phase.CANCELLED)
             self.save(self.runner.log(self.name), status)
 
     def cancel(self, reason: str) -> None:
-        cancel(self.runner, self.name, reason)
-        if builder := self.runner.builder():
-            cancel(builder, build_name(self.name), reason)
+        try:
+            cancel(self.runner, self.name, reason)
+        finally:
+            if builder := self.runner.builder():
+                cancel(builder, build_name(self.name), reason)
 
     def release(self) -> None:
         self.runner.release(self.name)

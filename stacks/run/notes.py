@@ -1,7 +1,7 @@
 """What saving a job needs to know of its config: whoever saves it, such as `destroy`, has none."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 
 from ..catalog import Price
 from ..runners.base import JobKeys, Store
@@ -18,9 +18,13 @@ class Notes:
     matrix: dict[str, list[str]] = field(default_factory=dict)
     outputs_uri: str | None = None
     """The job's folder in the user's own bucket, if it isn't in the stack's."""
+    resumed_from: str | None = None
 
     def write(self, store: Store, name: str) -> None:
-        store.create(JobKeys(name).file("notes.json"), json.dumps(asdict(self)).encode())
+        noted = asdict(self)
+        if not self.resumed_from:  # a teammate's earlier release refuses a key that it doesn't know
+            del noted["resumed_from"]
+        store.create(JobKeys(name).file("notes.json"), json.dumps(noted).encode())
 
     @staticmethod
     def exist(store: Store, name: str) -> bool:
@@ -30,7 +34,9 @@ class Notes:
     def read(cls, store: Store, name: str) -> "Notes":
         noted = json.loads(store.read(JobKeys(name).file("notes.json")) or "{}")
         prices = {machine: Price(**price) for machine, price in noted.get("prices", {}).items()}
-        return cls(**noted | {"prices": prices})
+        known = {one.name: noted[one.name] for one in fields(cls) if one.name in noted}
+        known["prices"] = prices
+        return cls(**known)
 
     def outputs(self, store: Store, name: str) -> tuple[Store, str]:
         """The bucket and the prefix of the job's output files. Task 3 has `3/` below it."""

@@ -66,10 +66,14 @@ def _appears(runner: Runner, name: str, attempt: int) -> bool:
 
 
 def cancel(runner: Runner, name: str, reason: str) -> None:
-    """Forbid further submissions, then stop every attempt and wait. Safe to repeat."""
+    """Forbid further submissions, then stop every attempt and wait. Safe to repeat.
+
+    A store that is full, gone or closed to the user must not keep the job alive.
+    """
     keys = JobKeys(name)
-    with suppress(StoreGoneError):
+    with suppress(GpuJobError):
         runner.store.create(keys.cancelled, reason.encode())
+    with suppress(GpuJobError):
         claims = runner.store.list(keys.file("claim-"))
         if attempt := max((int(claim.split("-")[-2]) for claim in claims), default=0):
             # A job submitted a moment ago can be hidden still, and `cancel` would miss it.
@@ -77,6 +81,11 @@ def cancel(runner: Runner, name: str, reason: str) -> None:
             if time.time() - since <= runner.settle_seconds:
                 _appears(runner, name, attempt)
     runner.cancel(name)
+
+
+def was_claimed(store: Store, name: str) -> bool:
+    """Whether the job may have reached its service, though the receipt may be missing."""
+    return any(store.list(JobKeys(name).file("claim-"))) or submitted_at(store, name) is not None
 
 
 def cancel_reason(store: Store, name: str) -> str | None:

@@ -5,7 +5,7 @@ A call that the user can fix (credentials, a denied action, a refused request) r
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -70,6 +70,20 @@ class JobKeys:
         return self.file("cancelled")
 
 
+@dataclass(frozen=True)
+class StoredFile:
+    """One entry of a store's listing."""
+
+    key: str
+    size: int
+    version: str
+    """It changes whenever the content does: an ETag, a generation or a modification time."""
+    checksum: str = ""
+    """In the store's own form, if the listing gives one."""
+    link: str = ""
+    """Where it leads, if it is a symbolic link. A link has no content to download."""
+
+
 class Store(ABC):
     """The stack's bucket. Every call raises `StoreGoneError` when there is no such bucket."""
 
@@ -90,8 +104,28 @@ class Store(ABC):
         """Write an object of any size from a seekable file, in flat memory."""
 
     @abstractmethod
-    def download(self, key: str, path: Path) -> None:
-        """Copy an object of any size to `path`, whose folder exists, in flat memory."""
+    def download(self, file: StoredFile, path: Path, progress: Callable[[int], None]) -> None:
+        """Copy this version of an object to `path`, whose folder exists, in flat memory.
+
+        It continues an earlier call for the same version and path that was cut off, and may keep
+        notes for that in files whose names begin with the name of `path`. `progress` gets each
+        number of bytes that arrive, from any thread. The caller checks the copy with `matches`.
+        """
+
+    @abstractmethod
+    def matches(self, file: StoredFile, path: Path) -> bool | None:
+        """Whether `path` has the object's size and checksum.
+
+        None means that the size is right, and that the store has no checksum to compare.
+        """
+
+    @abstractmethod
+    def files(self, prefix: str) -> Iterator[StoredFile]:
+        """The objects whose keys begin with `prefix`, without the empty ones that mark folders."""
+
+    @abstractmethod
+    def folders(self, prefix: str) -> Iterator[str]:
+        """The names of the folders directly below `prefix`, which ends in a slash."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
@@ -211,6 +245,13 @@ class Runner(ABC):
     @abstractmethod
     def cancel(self, name: str) -> None:
         """Stop every attempt and wait until none runs. The job or the store may be gone."""
+
+    def links(self, name: str) -> Mapping[str, str]:
+        """The links among a job's outputs that its store can't list, each with where it leads.
+
+        The keys are paths below the job's outputs, so task 3's begin with `3/`.
+        """
+        return {}
 
     def builder(self) -> "Builder | None":
         """What builds this stack's images, if its address has a registry."""
