@@ -3,6 +3,7 @@
 import io
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..runners.base import Json, Phase
@@ -12,6 +13,7 @@ from .view import LINE_BYTES, TAIL_LINES, last_lines
 
 _VERBS = {"FAILED": "failed", "TIMED_OUT": "timed out", "CANCELLED": "was cancelled"}
 _NAMED_TASKS = 20
+_END_BYTES = 4 * 10**6
 
 
 def failure(
@@ -22,7 +24,8 @@ def failure(
         return None
     code = outputs["exitCode"]
     with_code = f" with exit code {code}" if outputs["status"] == Phase.FAILED and code >= 0 else ""
-    lines = [f"Job {outputs['jobId']} {_VERBS[outputs['status']]}{with_code}. {record['reason']}"]
+    reason = mask.quoted(record["reason"])
+    lines = [f"Job {outputs['jobId']} {_VERBS[outputs['status']]}{with_code}. {reason}"]
     log, whose = folder / "job.log", "Its last lines"
     if failed:
         part = "node" if record["nodes"] > 1 else "task"
@@ -31,26 +34,23 @@ def failure(
         lines += ["  and more, which run.json lists"] * (len(failed) > _NAMED_TASKS)
         first = failed[0]["index"]
         log, whose = folder / "logs" / f"{first}.log", f"The last lines of {part} {first}"
-    if tail := log_tail(log):
+    end = _masked_end(log, mask)
+    if tail := last_lines([end]):
         lines += [f"{whose}:", *(f"  | {line}" for line in tail)]
         if outputs["status"] == Phase.FAILED:
-            lines += hints(_raw_tail(log), crlf_scripts)
+            as_written = end[-TAIL_LINES * LINE_BYTES :].decode(errors="replace").split("\n")
+            lines += hints(as_written[-TAIL_LINES - 1 :], crlf_scripts)
     lines.append(f"Its log and output files are in {folder}")
     return str(mask("\n".join(line.rstrip() for line in lines)))
 
 
-def log_tail(path: Path) -> list[str]:
-    if not path.exists():
-        return []
-    with path.open("rb") as file:
-        file.seek(max(file.seek(0, io.SEEK_END) - 4 * 10**6, 0))
-        return last_lines([file.read()])
-
-
-def _raw_tail(log: Path) -> list[str]:
-    with log.open("rb") as file:
-        file.seek(max(file.seek(0, io.SEEK_END) - TAIL_LINES * LINE_BYTES, 0))
-        return file.read().decode(errors="replace").split("\n")[-TAIL_LINES - 1 :]
+def _masked_end(log: Path, mask: Mask) -> bytes:
+    """The log's last bytes. Reading starts earlier, since a secret may lie across their start."""
+    with suppress(OSError), log.open("rb") as file:
+        start = max(file.seek(0, io.SEEK_END) - _END_BYTES, 0)
+        sieve = mask.sieve(skip=start - file.seek(max(start - mask.reach, 0)))
+        return sieve.feed(file.read()) + sieve.end()
+    return b""
 
 
 def _describe(task: Json) -> str:

@@ -22,10 +22,12 @@ class Reporter:
         self.mask = Mask(secrets)
 
     def say(self, text: str) -> None:
+        # A file's name may hold bytes that are no UTF-8, which `print` would refuse.
+        text = self.mask(text).encode(errors="backslashreplace").decode()
         if self.feed:
-            self.post(text=self.mask(text))
+            self.post(text=text)
         else:
-            print(self.mask(text), flush=True)  # `pulumi.log` is ten times slower
+            print(text, flush=True)  # `pulumi.log` is ten times slower
 
     def post(self, **event: object) -> None:
         if self.feed:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ..errors import GpuJobError
 from ..runners.base import Log, Phase, Status
-from .mask import NO_SECRETS, Mask
+from .mask import ESCAPE, NO_SECRETS, Mask
 
 # Pulumi passes about 15,000 lines a second, and prints them all again when it ends.
 FULL_LINES = 500
@@ -19,11 +19,14 @@ PROGRESS_SECONDS = 4  # under the 5 at which tqdm reports on a cloud, so that ea
 # To redraw a bar on a line of its own, tqdm writes a newline, the bar, and then this.
 _CURSOR_UP = b"\x1b[A"
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+_ESCAPES = re.compile(rf"{ESCAPE}|[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 def readable(line: bytes) -> str:
-    """One line as a terminal would leave it: its latest progress update, cut, with no escapes."""
+    """One line as a terminal would leave it: its latest progress update, cut, with no escapes.
+
+    Mask it first, since the cut may fall within a secret.
+    """
     latest = line.rstrip(b"\r").rpartition(b"\r")[2]
     text = _ESCAPES.sub("", latest[:LINE_BYTES].decode(errors="replace"))
     # Pulumi reads `<{%...%}>` in any output as its own colour markup.
@@ -98,7 +101,7 @@ class View:
         mask: Mask = NO_SECRETS,
     ) -> None:
         self._log, self._say, self._mask = log, say, mask
-        self._lines = Lines()
+        self._sieve, self._lines = mask.sieve(), Lines()
         self._room = full_lines
         self._tail: deque[bytes] = deque(maxlen=TAIL_LINES)
         self._quiet_since = self._progress_at = time.monotonic()
@@ -108,15 +111,16 @@ class View:
 
     def watch(self, status: Status) -> None:
         self.locate(status)
+        reason = self._mask.quoted(status.reason)
         if status.phase is Phase.WAITING:
-            self._on_change("phase", f"Waiting to start. {status.reason}".strip())
+            self._on_change("phase", f"Waiting to start. {reason}".strip())
         elif status.phase is Phase.RUNNING:
             self._on_change("phase", f"Running on {status.machine or 'its machine'}.")
         else:
-            self._on_change("phase", f"Attempt {status.attempt} is over. {status.reason} Retrying.")
+            self._on_change("phase", f"Attempt {status.attempt} is over. {reason} Retrying.")
         if status.task_counts:
             self._on_change("tasks", f"Tasks: {count_tasks(status.task_counts)}.")
-        self._read(self._log.fresh)
+        self._read(self._masked(self._log.fresh))
         if time.monotonic() - self._quiet_since >= QUIET_SECONDS:
             before, self._unfinished = self._unfinished, self._lines.unfinished
             if self._unfinished and self._unfinished != before:
@@ -136,20 +140,21 @@ class View:
                 self._on_change(title, f"{title}: {place}")
 
     def finish(self) -> None:
-        self._read(self._log.rest)
+        self._read(self._masked(self._log.rest))
+        self._read([self._sieve.end()])
         self._show([*self._tail, *self._lines.rest()])
 
-    def _chunks(self, read: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
+    def _masked(self, read: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
         """A log that can't be read is no reason to stop following its job."""
         try:
-            yield from read()
+            yield from map(self._sieve.feed, read())
         except (GpuJobError, OSError) as error:
             if not self._unreadable:
-                self._say(f"The log can't be read now. {error}")
+                self._say(f"The log can't be read now. {self._mask.quoted(str(error))}")
             self._unreadable = True
 
-    def _read(self, read: Callable[[], Iterable[bytes]]) -> None:
-        for chunk in self._chunks(read):
+    def _read(self, chunks: Iterable[bytes]) -> None:
+        for chunk in chunks:
             lines = self._lines.split(chunk)
             shown, rest = lines[: self._room], lines[self._room :]
             self._room -= len(shown)
