@@ -11,6 +11,7 @@ from . import catalog, checks
 from .errors import ConfigError, Problem
 from .install import Install
 from .plan import Owner, Plan, Site, input_variable
+from .run import own_files
 from .run.local_input import Upload, scan
 from .run.pack import Bundle, pack, pack_files
 from .runners.base import Json
@@ -85,7 +86,9 @@ def make_plan(spec: JobSpec, owner: Owner, *, compress: bool = True) -> Plan:
 def bundle(spec: JobSpec, root: Path, compress: bool = True) -> Bundle | None:
     if spec.is_benchmark:
         return pack(Path(workload.__file__).parent, into="workload", compress=compress)
-    return pack(root / Path(spec.code).expanduser(), compress=compress) if spec.code else None
+    if not spec.code:
+        return None
+    return _pack(spec, root, "code", root / Path(spec.code).expanduser(), compress)
 
 
 def build_context(spec: JobSpec, root: Path, compress: bool = True) -> Bundle | None:
@@ -94,7 +97,14 @@ def build_context(spec: JobSpec, root: Path, compress: bool = True) -> Bundle | 
     folder = root / Path(spec.build).expanduser()
     if spec.build == "workload" and not folder.exists():  # in a project from `gpujob init`
         folder = Path(workload.__file__).parent
-    return pack(folder, key="build", compress=compress)
+    return _pack(spec, root, "build", folder, compress)
+
+
+def _pack(spec: JobSpec, root: Path, key: str, folder: Path, compress: bool) -> Bundle:
+    outputs = None
+    if spec.outputs and not catalog.TARGETS[spec.target].cloud:
+        outputs = root / Path(spec.outputs).expanduser()
+    return pack(folder, key=key, compress=compress, own=own_files.find(root, folder, outputs))
 
 
 def install_context(spec: JobSpec, install: Install, compress: bool = True) -> Bundle:

@@ -16,7 +16,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from ..errors import ConfigError, Problem, set_command
+from . import own_files
 from .ignore import DockerRules, GitRules
+from .own_files import OwnFiles
 from .repository import GitError, RepositoryRules, list_files
 from .suspects import is_crlf_script, looks_like_credentials
 
@@ -29,6 +31,7 @@ _NEVER = re.compile(r"\.git|\.venv|\.pulumi|\.state|__pycache__|Pulumi\..+\.(ya?
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 # Zip, and so `pip install .`, refuses files older than 1980.
 _FIXED_MTIME = 946_684_800
+_MOST_NAMED = 5
 
 _Rules = GitRules | RepositoryRules | DockerRules
 
@@ -48,6 +51,8 @@ class Bundle:
     """How to keep files out, to follow "list them": `in /home/me/src/.gpujobignore`."""
     file_digests: Mapping[str, str] = field(default_factory=dict)
     """A short digest of each file and link, by its path, to say which ones have changed."""
+    left_out: tuple[str, ...] = ()
+    """The files of a run's own that would have shipped."""
 
     @property
     def key(self) -> str:
@@ -55,7 +60,12 @@ class Bundle:
         return f"code/{self.digest}.tar.gz"
 
     def __str__(self) -> str:
-        return f"{self.files:,} file{'s' * (self.files != 1)}, {_megabytes(self.size)}"
+        text = f"{self.files:,} file{'s' * (self.files != 1)}, {_megabytes(self.size)}"
+        if not self.left_out:
+            return text
+        named, more = self.left_out[:_MOST_NAMED], len(self.left_out[_MOST_NAMED:])
+        names = os.fsencode(", ".join(named)).decode(errors="replace")
+        return f"{text}, without what runs wrote: {names}{f' and {more:,} more' * bool(more)}"
 
 
 class _Entry(NamedTuple):
@@ -64,7 +74,14 @@ class _Entry(NamedTuple):
     size: int
 
 
-def pack(folder: Path, *, key: str = "code", into: str = "", compress: bool = True) -> Bundle:
+def pack(
+    folder: Path,
+    *,
+    key: str = "code",
+    into: str = "",
+    compress: bool = True,
+    own: OwnFiles = own_files.NONE,
+) -> Bundle:
     """Pack the folder that the config `key` names. Without `compress` the archive stays empty."""
     folder = folder.resolve()
     if not folder.is_dir():
@@ -75,13 +92,14 @@ def pack(folder: Path, *, key: str = "code", into: str = "", compress: bool = Tr
         )
     rules = _rules(folder, key, into)
     advice = _ignore_advice(folder, rules)
+    left_out: set[str] = set()
     try:
-        entries = _within_limits(_walk(folder, "", rules))
+        entries = _within_limits(_less_own(_walk(folder, "", rules, own), own, left_out))
         bundle = _bundle(_read(folder, entries, _link_targets(folder, entries)), into, compress)
     except (OSError, ValueError, re.error, GitError) as error:
         fix = f"list what the job doesn't need {advice}"
         raise ConfigError([Problem(key, f"it can't be packed: {error}.", fix)]) from None
-    return replace(bundle, ignore_advice=advice)
+    return replace(bundle, ignore_advice=advice, left_out=tuple(sorted(left_out)))
 
 
 def pack_files(files: Mapping[str, bytes], *, key: str = "build", compress: bool = True) -> Bundle:
@@ -102,10 +120,10 @@ def pack_files(files: Mapping[str, bytes], *, key: str = "build", compress: bool
 def _rules(folder: Path, key: str, into: str) -> _Rules:
     if key == "build":
         return DockerRules(folder)
-    own = GitRules(folder)
+    plain = GitRules(folder)
     # Only gpujob's benchmark goes `into` a folder, and it may be installed in anyone's repository.
-    if own.file == ".gpujobignore" or into:
-        return own
+    if plain.file == ".gpujobignore" or into:
+        return plain
     try:
         listing = list_files(folder)
     except GitError as error:
@@ -113,7 +131,7 @@ def _rules(folder: Path, key: str, into: str) -> _Rules:
         fix = f"make `git status` work there, or list what must not ship in {folder}/.gpujobignore"
         raise ConfigError([Problem(key, cause, fix)]) from None
     # Whoever names a folder that git ignores as a whole, such as dist/, means it to ship.
-    return RepositoryRules(folder, listing, own) if listing else own
+    return RepositoryRules(folder, listing, plain) if listing else plain
 
 
 def _ignore_advice(folder: Path, rules: _Rules) -> str:
@@ -125,7 +143,7 @@ def _ignore_advice(folder: Path, rules: _Rules) -> str:
     )
 
 
-def _walk(root: Path, prefix: str, rules: _Rules) -> Iterator[_Entry]:
+def _walk(root: Path, prefix: str, rules: _Rules, own: OwnFiles) -> Iterator[_Entry]:
     """Entries in a fixed order. An ignored folder is never read through."""
     with os.scandir(root / prefix) as listing:
         children = {child.name: child for child in listing}
@@ -140,23 +158,28 @@ def _walk(root: Path, prefix: str, rules: _Rules) -> Iterator[_Entry]:
         beside_project = child.name == "results" and (not prefix or "Pulumi.yaml" in children)
         if (is_folder and beside_project) or _NEVER.fullmatch(child.name):
             continue
-        if is_folder and isinstance(rules, RepositoryRules):
-            yield from _walk_repository(root, name, rules)
+        if own.is_job_folder(prefix, name):
+            if not rules.ignores(name):
+                yield _Entry(name, stat.S_IFDIR, 0)  # unread, for `_less_own` to name
+        elif is_folder and isinstance(rules, RepositoryRules):
+            yield from _walk_repository(root, name, rules, own)
         elif rules.ignores(name):
             continue
         elif is_folder:
-            yield from _walk(root, name, rules)
+            yield from _walk(root, name, rules, own)
         elif child.is_symlink() or child.is_file():  # sockets and pipes have nothing to ship
             facts = child.stat(follow_symlinks=False)
             yield _Entry(name, facts.st_mode, facts.st_size)
 
 
-def _walk_repository(root: Path, folder: str, rules: RepositoryRules) -> list[_Entry]:
+def _walk_repository(
+    root: Path, folder: str, rules: RepositoryRules, own: OwnFiles
+) -> list[_Entry]:
     """Git knows only files. An empty folder ships as it does outside a repository.
 
     Empty folders count in the digest, so any other rule for them would rerun users' jobs.
     """
-    entries = [] if rules.ignores(folder) else list(_walk(root, folder, rules))
+    entries = [] if rules.ignores(folder) else list(_walk(root, folder, rules, own))
     if not all(stat.S_ISDIR(entry.mode) for entry in entries):
         return entries
     if rules.without_git.ignores(folder):
@@ -164,12 +187,41 @@ def _walk_repository(root: Path, folder: str, rules: RepositoryRules) -> list[_E
     empty = []
     # A container's leftovers may be unreadable, which is no fault where git wants none of them.
     with suppress(PermissionError):
-        for entry in _walk(root, folder, rules.without_git):
+        for entry in _walk(root, folder, rules.without_git, own):
             if not stat.S_ISDIR(entry.mode):
                 return []
             empty.append(entry)
         return empty
     return []
+
+
+def _less_own(walk: Iterable[_Entry], own: OwnFiles, left_out: set[str]) -> Iterator[_Entry]:
+    """Drop a run's own files, and the folders that are there only for them. Notes the files."""
+    waiting: list[_Entry] = []  # folders, each within the last, that have held nothing else so far
+    spare = {folder for path in own.outputs for folder in _folders(path)}
+    for entry in walk:
+        while waiting and not entry.name.startswith(waiting[-1].name):
+            if waiting[-1].name not in spare:
+                yield from waiting
+                waiting.clear()
+            del waiting[-1:]
+        parent = entry.name[: entry.name.rfind("/", 0, -1) + 1]
+        if entry.name in own.logs or own.is_job_folder(parent, entry.name):
+            left_out.add(entry.name if entry.name in own.logs else f"{parent}<jobId>/")
+            spare.update(_folders(parent))
+        elif stat.S_ISDIR(entry.mode):
+            waiting.append(entry)
+        else:
+            yield from (*waiting, entry)
+            waiting.clear()
+    while waiting and waiting[-1].name in spare:
+        waiting.pop()
+    yield from waiting
+
+
+def _folders(path: str) -> Iterator[str]:
+    """`a/` and `a/b/`, for `a/b/`."""
+    return (path[: slash.end()] for slash in re.finditer("/", path))
 
 
 def _within_limits(walk: Iterable[_Entry]) -> list[_Entry]:

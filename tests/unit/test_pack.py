@@ -162,3 +162,14 @@ def test_scripts_with_windows_line_endings_are_named(tmp_path):
     broken = {"a.sh": "echo\r\n", "bin/run": "#!/bin/sh\r\necho\r\n"}
     write(tmp_path, broken | {"b.sh": "echo\n\r\n", "c.sh": "\n\r", "d.py": "print()\r\n"})
     assert pack(tmp_path).crlf_scripts == tuple(broken)
+
+
+def test_a_files_digest_changes_with_its_content_its_run_bit_and_its_kind(tmp_path):
+    write(tmp_path, dict.fromkeys(["same", "sub/edited", "run", "link"], "same"))
+    before = pack(tmp_path).file_digests
+    write(tmp_path, {"sub/edited": "other"})
+    (tmp_path / "run").chmod(0o755)
+    (tmp_path / "link").unlink()
+    (tmp_path / "link").symlink_to("same")
+    after = pack(tmp_path, compress=False).file_digests
+    assert {name for name in after if after[name] != before[name]} == {"sub/edited", "run", "link"}
