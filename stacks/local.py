@@ -19,9 +19,10 @@ from .resources import Folder, fingerprint_input
 from .run.gpu_usage import SAMPLER
 from .runners import environment
 from .runners.base import JobKeys, Json
-from .runners.supervisor import GRACE_SECONDS
+from .runners.processes import GRACE_SECONDS
 
 SCRIPTS = [SAMPLER]
+_APP = "/app"
 _BUILD_TIMEOUT_SECONDS = 3600
 _NVIDIA_SMI_SECONDS = 10
 
@@ -90,8 +91,11 @@ def build_request(plan: Plan, address: Json, name: str) -> Json:
     env = {"GPUJOB_GPU_COUNT": str(_gpu_count(plan))} | plan.env
     parts = range(spec.task_count * spec.nodes)
     in_environment = plan.install and not plan.in_container
+    tasks = [_task(plan, address, name, part, dict(env)) for part in parts]
+    for task in tasks if spec.resume else ():
+        task["argv"] = ["/bin/sh", "-c", 'echo "$0"; exec "$@"', plan.first_log_line, *task["argv"]]
     return {
-        "tasks": [_task(plan, address, name, part, dict(env)) for part in parts],
+        "tasks": tasks,
         "environment": plan.image_in(address["registry"]) if in_environment else None,
         "parallelism": plan.parallelism * spec.nodes,
         "together": spec.nodes > 1,
@@ -153,7 +157,9 @@ def _task(plan: Plan, address: Json, name: str, part: int, env: dict[str, str]) 
     argv += [f"--entrypoint={program}" for program in plan.argv[:1]]
     stop = [[engine, "stop", "-t", str(GRACE_SECONDS), container], [engine, "rm", "-f", container]]
     image = plan.image_in(address.get("registry"))
-    return task | {"argv": [*argv, "--", image, *plan.argv[1:]], "stop": stop}
+    mounts = {_inside("GPUJOB_OUTPUT_DIR"): task["outputs"]}
+    mounts |= {_APP: task["app"]} if plan.code else {}
+    return task | {"argv": [*argv, "--", image, *plan.argv[1:]], "stop": stop, "mounts": mounts}
 
 
 def _container_flags(
@@ -164,15 +170,20 @@ def _container_flags(
     if shutil.which("nvidia-smi"):
         flags.append("--gpus=all" if engine == "docker" else "--device=nvidia.com/gpu=all")
     if plan.code:
-        flags += [_mount(app, "/app"), "--workdir=/app"]
+        flags += [_mount(app, _APP), f"--workdir={_APP}"]
     for variable, folder in folders.items():
-        inside = "/" + variable.lower().replace("_", "/", 1)
+        inside = _inside(variable)
         read_only = ",readonly" * variable.startswith("GPUJOB_INPUT_")
         flags += [_mount(folder, inside) + read_only, f"--env={variable}={inside}"]
     flags += [f"--env={variable}={value}" for variable, value in env.items()]
     # A name alone passes on the supervisor's value, so no secret shows in a command line.
     inherited = [*plan.spec.secrets, *["PET_MASTER_PORT"] * (plan.spec.nodes > 1)]
     return flags + [f"--env={variable}" for variable in inherited]
+
+
+def _inside(variable: str) -> str:
+    """Where a container has the folder of this variable."""
+    return "/" + variable.lower().replace("_", "/", 1)
 
 
 def _mount(folder: str, inside: str) -> str:

@@ -1,23 +1,34 @@
 """Jobs on this machine, each under a detached supervisor."""
 
+import errno
 import fcntl
 import json
 import os
 import platform
 import shlex
-import shutil
+import signal
 import subprocess
 import sys
+import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from ..errors import GpuJobError
-from . import environment, supervisor
+from . import environment, output_links, processes, supervisor, task_notes
 from .base import NO_EXIT_CODE, Builder, JobKeys, Json, Log, Phase, Status
 from .folder import FileLog, FolderStore
+from .processes import GRACE_SECONDS, MARK
+from .task_notes import LOST, read_tasks
 
-_LOST = {"phase": "FAILED", "reason": "Its supervisor was killed, or the machine restarted."}
+_ERRORS = "supervisor.log"
+# An earlier release started it as a script.
+_SUPERVISORS = (supervisor.__name__, "supervisor.py")
+# After this long a supervisor that was asked to stop should have ended its job's processes.
+_PATIENCE_SECONDS = GRACE_SECONDS + 2
 
 
 class LocalRunner(Builder):
@@ -29,11 +40,17 @@ class LocalRunner(Builder):
     def __init__(self, address: Json) -> None:
         self.store = FolderStore(Path(address["folder"]))
         self._address = address
+        self._cancelled: set[str] = set()
+        """The jobs that it has stopped, which a read-only disk can't be told."""
 
     def submit(self, name: str, request: Json, attempt: int) -> None:
+        with self._explained(f"start {name}"):
+            self._start(name, request)
+
+    def _start(self, name: str, request: Json) -> None:
         folder = self.store.path(JobKeys(name).file(""))
         folder.mkdir(parents=True, exist_ok=True)
-        errors = folder / "supervisor.log"
+        errors = folder / _ERRORS
         with (folder / "lock").open("a") as lock, errors.open("ab") as error_log:
             # The supervisor inherits the lock, so there is no moment when a second could start.
             while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
@@ -43,40 +60,49 @@ class LocalRunner(Builder):
                 return
             # Secrets travel in the supervisor's environment, and never touch the disk.
             (folder / "request.json").write_text(json.dumps(request | {"secrets": None}))
+            task_notes.reserve(folder, len(request["tasks"]))
             env = _inherited_env()
             if cached := request.get("environment"):
                 env |= environment.variables(Path(cached), env["PATH"])
             subprocess.run(
-                [sys.executable, "-P", "-Xutf8", supervisor.__file__, folder],
+                [sys.executable, "-P", "-Xutf8", "-m", supervisor.__name__, folder],
                 stdin=subprocess.DEVNULL,
                 stdout=error_log,
                 stderr=error_log,
                 cwd="/",
-                env=env | request["secrets"] | {supervisor.MARK: name},
+                env=env | request["secrets"] | {MARK: name},
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
                 check=False,
             )
         if not (folder / "started").exists():
+            if not errors.stat().st_size:  # perhaps it could not even say why
+                errors.write_text("It ended without a word.\n")
             raise GpuJobError(f"The job's supervisor did not start. {errors} says why.")
 
     def find(self, name: str) -> Status | None:
+        with self._explained(f"look up {name}"):
+            return self._status(name)
+
+    def _status(self, name: str) -> Status | None:
         folder = self.store.path(JobKeys(name).file(""))
         if not (folder / "started").exists():
             return None
         supervised = _is_locked(folder / "lock")  # asked first: a task's end comes before the exit
-        tasks = _read_tasks(folder)
-        if not supervised and (lost := [task for task in tasks if not Phase(task["phase"]).ended]):
-            self._stop_leftovers(name, lost)  # nothing else would hold them to the timeout
-            tasks = [task | _LOST if task in lost else task for task in tasks]
+        tasks = read_tasks(folder)
+        asked = name in self._cancelled or (folder / "stop").exists()
+        if not supervised:
+            _take_over(name, tasks)
+            unnoted = {"phase": Phase.CANCELLED} if asked else LOST
+            tasks = [task if Phase(task["phase"]).ended else task | unnoted for task in tasks]
         counts = Counter(Phase(task["phase"]) for task in tasks)
         failed = [task for task in tasks if task["phase"] in (Phase.FAILED, Phase.TIMED_OUT)]
         verdict: Json = failed[0] if failed else {"phase": Phase.SUCCEEDED, "exit_code": 0}
         if supervised:
             verdict = {"phase": Phase.RUNNING}
-        elif counts[Phase.CANCELLED] and (folder / "stop").exists():
+        elif counts[Phase.CANCELLED] and (asked or not (failed and _are_nodes(tasks))):
             verdict = {"phase": Phase.CANCELLED}
-        ended = [task for task in tasks if "ended_at" in task]
+        ended = [task for task in tasks if {"started_at", "ended_at"} <= task.keys()]
         log, many = Path(tasks[0]["log"]), len(tasks) > 1
         files = f"{shlex.quote(str(log.parent))}/*.log" if many else shlex.quote(str(log))
         return Status(
@@ -95,46 +121,122 @@ class LocalRunner(Builder):
         )
 
     def log(self, name: str) -> Log:
-        folder = self.store.root / JobKeys(name).file("")
-        tasks = _read_tasks(folder)
+        folder = self._folder(name)
+        with self._explained(f"read the log of {name}"):
+            tasks = read_tasks(folder)
         return FileLog(Path(tasks[0]["log"]) if tasks else folder / "job.log")
 
     def cancel(self, name: str) -> None:
-        folder = self.store.root / JobKeys(name).file("")
-        with suppress(FileNotFoundError), (folder / "lock").open("a") as lock:
-            (folder / "stop").touch()
-            fcntl.flock(lock, fcntl.LOCK_SH)  # granted once the supervisor has ended
-        self._stop_leftovers(name, [t for t in _read_tasks(folder) if t["phase"] == Phase.RUNNING])
-
-    def _stop_leftovers(self, name: str, tasks: list[Json]) -> None:
-        for task in tasks:
-            supervisor.stop_container(task)
-        supervisor.stop_processes({supervisor.MARK: name})
+        """No fault of the disk is a reason to give up."""
+        folder = self._folder(name)
+        supervisors = _supervisors(name)
+        has_ended = os.path.lexists(folder / "started") and not _is_supervised(name, folder)
+        if not has_ended:
+            self._cancelled.add(name)
+            if not _leave_stop_file(folder):
+                processes.send(supervisors, signal.SIGTERM)
+            processes.send(supervisors, signal.SIGCONT)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        # Until it has ended, it may be putting files into the outputs.
+        while _is_supervised(name, folder):
+            if time.monotonic() > deadline:
+                _stop_processes(name, _known_tasks(folder))
+                deadline = time.monotonic() + _PATIENCE_SECONDS
+            time.sleep(0.05)
+        tasks = _known_tasks(folder)
+        _stop_processes(name, tasks)
+        output_links.keep(tasks)
 
     def release(self, name: str) -> None:
-        shutil.rmtree(self.store.root / JobKeys(name).file("app"), ignore_errors=True)
+        folder = self._folder(name)
+        output_links.remove_working_folders(_known_tasks(folder))
+        with suppress(OSError):
+            (folder / "app").rmdir()
 
     def builder(self) -> Builder | None:
         return self if "registry" in self._address else None
 
     def has_image(self, image: str) -> bool:
-        if "engine" not in self._address:
-            return Path(image, environment.READY).exists()
-        inspect = [self._address["engine"], "image", "inspect", image]
-        return subprocess.run(inspect, capture_output=True, check=False).returncode == 0
+        with self._explained(f"look for {image}"):
+            if "engine" not in self._address:
+                return Path(image, environment.READY).exists()
+            inspect = [self._address["engine"], "image", "inspect", image]
+            return subprocess.run(inspect, capture_output=True, check=False).returncode == 0
+
+    def _folder(self, name: str) -> Path:
+        return self.store.root / JobKeys(name).file("")
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            place = error.filename or self.store.root
+            fix = f"Check {place}"
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                fix = f"Make room on the disk of {self.store.root}"
+            elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+                fix = f"Make sure that you can read and write {place}"
+            cause = error.strerror or error
+            raise GpuJobError(f"Could not {action}: {cause}. {fix}, and try again.") from None
 
 
-def _read_tasks(folder: Path) -> list[Json]:
-    """Each task of the request, with the supervisor's latest word on it."""
-    if not (folder / "started").exists():
-        return []
-    request = json.loads((folder / "request.json").read_bytes())
-    tasks = [task | {"index": i, "phase": Phase.WAITING} for i, task in enumerate(request["tasks"])]
-    with suppress(FileNotFoundError):
-        *whole_lines, _ = (folder / "tasks.jsonl").read_bytes().split(b"\n")
-        for note in map(json.loads, whole_lines):
-            tasks[note["index"]] |= note
-    return tasks
+def _leave_stop_file(folder: Path) -> bool:
+    with suppress(OSError):
+        (folder / "stop").touch()
+        return True
+    with suppress(OSError):
+        (folder / _ERRORS).rename(folder / "stop")  # unlike a new file, it needs no room
+        return True
+    return False
+
+
+def _known_tasks(folder: Path) -> list[Json]:
+    with suppress(OSError, ValueError):
+        return read_tasks(folder)
+    return []
+
+
+def _are_nodes(tasks: list[Json]) -> bool:
+    """Nodes share their outputs. When one fails the others are stopped, which is no cancel."""
+    return len({task["outputs"] for task in tasks}) < len(tasks)
+
+
+def _supervisors(name: str) -> processes.Processes:
+    """The job's supervisor and its tasks' keepers, found without the store."""
+
+    def supervises(process: psutil.Process) -> bool:
+        *_, program, folder = "", "", *process.cmdline()
+        is_like = program.endswith(_SUPERVISORS) and Path(folder).name == name
+        return is_like and process.environ().get(MARK) == name
+
+    return processes.where(supervises)
+
+
+def _is_supervised(name: str, folder: Path) -> bool:
+    with suppress(OSError):
+        if _is_locked(folder / "lock"):
+            return True
+    return bool(_supervisors(name))
+
+
+def _take_over(name: str, tasks: list[Json]) -> None:
+    """Do what a supervisor that was killed has left undone."""
+    if any(not Phase(t["phase"]).ended or t.get("reason") == LOST["reason"] for t in tasks):
+        _stop_processes(name, tasks)  # nothing else would hold them to the timeout
+        output_links.keep(tasks)
+
+
+def _stop_processes(name: str, tasks: list[Json]) -> None:
+    unended = [task for task in tasks if task["phase"] == Phase.RUNNING]
+
+    def find() -> processes.Processes:
+        found = [processes.of_task(name, task) for task in unended]
+        return processes.marked({MARK: name}).union(*found) - _supervisors(name)
+
+    for task in unended:
+        processes.stop_container(task)
+    processes.stop(find)
 
 
 def _inherited_env() -> dict[str, str]:

@@ -1,178 +1,153 @@
-"""Runs one local job, detached from Pulumi: enforces its timeout and records each task's outcome.
+"""Runs one local job, detached from Pulumi: starts a keeper for each task, and stops them if asked.
 
-It is started as a script, with the job's folder and a lock that it holds for as long as it lives.
+It is started as a module, with the job's folder and a lock that it holds for as long as it lives.
+Once it runs it needs nothing of the disk: SIGTERM stops the job, as the file `stop` does.
 """
 
-import ctypes
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tarfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+import traceback
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import psutil
 
-Json = dict[str, Any]
+from . import output_links, processes
+from .base import Json
+from .task_keeper import POLL_SECONDS, TaskKeeper
+from .task_notes import LOST, NoteWriter
 
-# Every process of a job inherits this variable, which is how they are found after a double fork.
-MARK = "GPUJOB_JOB_ID"
-GRACE_SECONDS = 10
-_PR_SET_CHILD_SUBREAPER = 36
-
-
-def stop_processes(marks: dict[str, str]) -> None:
-    """End all with these variables, and their children: SIGTERM, then SIGKILL after the grace."""
-    deadline = time.monotonic() + GRACE_SECONDS
-    warned: set[psutil.Process] = set()
-    while processes := _processes(marks):
-        late = time.monotonic() > deadline
-        for process in processes if late else processes - warned:
-            with suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL if late else signal.SIGTERM)
-        if time.monotonic() > deadline + GRACE_SECONDS:
-            return  # stuck in the kernel, or another user's after `sudo`
-        warned |= processes
-        time.sleep(0.05)
-
-
-def _processes(marks: dict[str, str]) -> set[psutil.Process]:
-    found, alive = set(), set()
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process not in found and marks.items() <= process.environ().items():
-                found |= {process, *process.children(recursive=True)}
-    for process in found - {psutil.Process()}:
-        with suppress(psutil.Error):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                alive.add(process)
-    return alive
-
-
-def stop_container(task: Json) -> None:
-    """A container's processes are its engine's children, not ours."""
-    for argv in task["stop"]:
-        subprocess.run(argv, capture_output=True, check=False)
+_CANCELLED = {"phase": "CANCELLED"}
+# A keeper's exit codes, once it has noted its task's outcome.
+_SUCCEEDED, _UNSUCCESSFUL = 0, 3
 
 
 class Supervisor:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.request = json.loads((folder / "request.json").read_bytes())
-        self.a_node_failed = threading.Event()
+        self.tasks: list[Json] = self.request["tasks"]
+        self.notes = NoteWriter(folder)
+        self.stopping = False
+        self.keepers: dict[int, int] = {}
+        """By process id, the index of each one's task."""
+        self.sampler: subprocess.Popen[bytes] | None = None
         self.env = dict(os.environ)
         if self.request["together"]:
             with socket.create_server(("127.0.0.1", 0)) as probe:  # two jobs may share a machine
                 self.env["PET_MASTER_PORT"] = str(probe.getsockname()[1])
 
-    def run(self) -> None:
-        sampler = self._start_sampler()
-        with ThreadPoolExecutor(self.request["parallelism"]) as pool:
-            list(pool.map(self._run_task, range(len(self.request["tasks"]))))
-        if sampler:
-            with suppress(OSError):
-                os.killpg(sampler.pid, signal.SIGKILL)  # a hung nvidia-smi gets no grace
-        stop_processes({MARK: self.folder.name})
+    def stop(self, *_: object) -> None:
+        self.stopping = True
 
-    def _start_sampler(self) -> subprocess.Popen[bytes] | None:
-        task = self.request["tasks"][0]
+    def run(self) -> None:
+        processes.adopt_orphans()
+        self._start_sampler()
+        waiting = deque(range(len(self.tasks)))
+        while waiting or self.keepers:
+            if self._is_asked_to_stop():
+                self.stop()
+            while waiting and (self.stopping or len(self.keepers) < self.request["parallelism"]):
+                self._begin(waiting.popleft())
+            for pid in self.keepers if self.stopping else ():
+                os.kill(pid, signal.SIGTERM)
+            time.sleep(POLL_SECONDS)
+            self._collect()
+        if self.sampler:
+            with suppress(OSError):
+                os.killpg(self.sampler.pid, signal.SIGKILL)  # a hung nvidia-smi gets no grace
+        processes.stop(lambda: processes.marked({processes.MARK: self.folder.name}))
+        if self.request["together"]:  # nodes share their outputs, which are final only now
+            self._put_away(self.tasks)
+
+    def _start_sampler(self) -> None:
+        task = self.tasks[0]
         # A container gets all the GPUs. Any other job may be held to some of them.
         visible = None if task["stop"] else (self.env | task["env"]).get("CUDA_VISIBLE_DEVICES")
-        if "sampler" not in self.request or visible == "":
-            return None
-        argv = [*self.request["sampler"], *([f"--id={visible}"] if visible else [])]
-        return subprocess.Popen(argv, stderr=subprocess.DEVNULL, start_new_session=True)
+        if "sampler" in self.request and visible != "":
+            argv = [*self.request["sampler"], *([f"--id={visible}"] if visible else [])]
+            self.sampler = subprocess.Popen(argv, stderr=subprocess.DEVNULL, start_new_session=True)
 
-    def _run_task(self, index: int) -> None:
-        task = self.request["tasks"][index]
-        if self._is_stopped():
-            self._note(index, phase="CANCELLED")
-            return
-        self._note(index, phase="RUNNING", started_at=time.time())
+    def _is_asked_to_stop(self) -> bool:
         try:
-            outcome = self._wait(self._start(task), task)
-        except (OSError, tarfile.TarError) as error:
-            outcome = {"phase": "FAILED", "reason": f"It could not be started: {error}."}
-        self._note(index, **outcome, ended_at=time.time())
-        if outcome["phase"] != "SUCCEEDED" and self.request["together"]:
-            self.a_node_failed.set()
-        if len(self.request["tasks"]) > 1:  # a sweep would otherwise keep a copy for each task
-            shutil.rmtree(task["app"], ignore_errors=True)
+            self.folder.stat()
+            return (self.folder / "stop").exists()
+        except OSError as error:  # a disk that fails for a moment is no reason to stop
+            return isinstance(error, FileNotFoundError)
 
-    def _start(self, task: Json) -> subprocess.Popen[bytes]:
-        for folder in (Path(task["app"]), Path(task["outputs"]), Path(task["log"]).parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        if self.request["code"]:
-            with tarfile.open(self.request["code"]) as archive:
-                archive.extraction_filter = lambda member, _: member  # packed by us, a moment ago
-                archive.extractall(task["app"])
-        if task["stop"]:  # the image's user may be anyone
-            for path in (task["app"], task["outputs"]):
-                _let_anyone_write(Path(path))
-        with Path(task["log"]).open("ab") as log:
-            # Through `sh`, a missing program gives the message and exit code of a container.
-            return subprocess.Popen(
-                ["/bin/sh", "-c", 'exec "$@"', "gpujob", *task["argv"]],
-                cwd=task["app"],
-                env=self.env | task["env"] | {"PWD": task["app"]},
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # a script's `kill 0` must not reach the supervisor
-            )
+    def _begin(self, index: int) -> None:
+        if self.stopping:
+            self.notes.write(index, "ended", _CANCELLED)
+            return
+        supervisor = os.getpid()
+        try:
+            pid = os.fork()
+        except OSError as error:
+            self._fail(index, {"phase": "FAILED", "reason": f"It could not be started: {error}."})
+            return
+        if not pid:
+            self._become_keeper(index, supervisor)
+        self.keepers[pid] = index
 
-    def _wait(self, process: subprocess.Popen[bytes], task: Json) -> Json:
-        deadline = time.time() + self.request["timeout"]
-        outcome: Json = {"phase": "CANCELLED"}
-        while not self._is_stopped():
-            with suppress(subprocess.TimeoutExpired):
-                return _exited(process.wait(0.1))
-            if time.time() > deadline:
-                reason = f"It ran for longer than timeout, {self.request['timeout']}s."
-                outcome = {"phase": "TIMED_OUT", "exit_code": 124, "reason": reason}
-                break
-        stop_container(task)
-        stop_processes({MARK: self.folder.name, "GPUJOB_PART": task["env"]["GPUJOB_PART"]})
-        return outcome
+    def _become_keeper(self, index: int, supervisor: int) -> NoReturn:
+        def interruption() -> Json | None:
+            if self.stopping:
+                return _CANCELLED
+            return None if os.getppid() == supervisor else LOST
 
-    def _is_stopped(self) -> bool:
-        asked = (self.folder / "stop").exists() or not self.folder.exists()
-        return asked or self.a_node_failed.is_set()
+        code = 1
+        try:
+            outcome = TaskKeeper(self.request, index, self.env, self.notes).run(interruption)
+            if not self.request["together"]:
+                self._put_away([self.tasks[index]])
+            code = _SUCCEEDED if outcome["phase"] == "SUCCEEDED" else _UNSUCCESSFUL
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(code)
 
-    def _note(self, index: int, **facts: object) -> None:
-        with suppress(FileNotFoundError), (self.folder / "tasks.jsonl").open("ab", 0) as file:
-            file.write(json.dumps({"index": index, **facts}).encode() + b"\n")
+    def _collect(self) -> None:
+        for pid, code in processes.reap().items():
+            if self.sampler and pid == self.sampler.pid:
+                self.sampler = None  # its id may become another process's
+            if (index := self.keepers.pop(pid, None)) is None:
+                continue
+            if code not in (_SUCCEEDED, _UNSUCCESSFUL):
+                processes.stop_container(self.tasks[index])
+                processes.stop(self._strays)
+                self._fail(index, LOST)
+            elif code != _SUCCEEDED and self.request["together"]:
+                self.stop()
 
+    def _strays(self) -> processes.Processes:
+        """What a keeper that was killed has left to this process."""
+        ours = [*self.keepers, self.sampler and self.sampler.pid]
+        return processes.families(p for p in psutil.Process().children() if p.pid not in ours)
 
-def _let_anyone_write(folder: Path) -> None:
-    for path in (folder, *folder.rglob("*")):
-        with suppress(OSError):  # another node's container may own it, or have removed it
-            if not path.is_symlink():
-                path.chmod(path.stat().st_mode | (0o777 if path.is_dir() else 0o666))
+    def _fail(self, index: int, outcome: Json) -> None:
+        self.notes.write(index, "ended", outcome)
+        if self.request["together"]:
+            self.stop()
 
-
-def _exited(code: int) -> Json:
-    if code >= 0:
-        return {"phase": "FAILED" if code else "SUCCEEDED", "exit_code": code}
-    reason = f"It was ended by a signal: {signal.strsignal(-code)}."
-    return {"phase": "FAILED", "exit_code": 128 - code, "reason": reason}
+    def _put_away(self, tasks: list[Json]) -> None:
+        output_links.keep(tasks)
+        if len(self.tasks) > 1:  # a sweep would otherwise keep a copy of the code for each task
+            output_links.remove_working_folders(tasks)
 
 
 def main(folder: Path) -> None:
     supervisor = Supervisor(folder)
+    signal.signal(signal.SIGTERM, supervisor.stop)
     (folder / "started").touch()
     if os.fork():  # the caller waits for the parent alone, and leaves no zombie
         os._exit(0)
-    if sys.platform == "linux":  # adopt orphans, so that even one with no MARK is found
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signal.signal(signal.SIGTERM, lambda *_: (folder / "stop").touch())
     supervisor.run()
 
 

@@ -3,13 +3,12 @@ import signal
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.contract import Contract, Jobs
 from tests.contract_own_jobs import ArrayContract, BuildContract, DataContract, NodesContract
 from tests.local.conftest import podman
-from tests.project import eventually
+from tests.local.runner_jobs import alive, process_ids
 
 
 class LocalJobs(Jobs):
@@ -88,11 +87,12 @@ class TestPodman(BuildContract):
             command="""
             pwd; cat file "$GPUJOB_INPUT_DATA/file"; echo "$TEXT"
             touch "$GPUJOB_INPUT_DATA/new" 2> /dev/null || echo read-only
-            echo "$TOKEN" > "$GPUJOB_OUTPUT_DIR/seen"; exit 3""",
+            echo "$TOKEN" > seen; busybox ln -s /app/seen "$GPUJOB_OUTPUT_DIR"
+            busybox ln -s "$GPUJOB_OUTPUT_DIR/seen" "$GPUJOB_OUTPUT_DIR/again"; exit 3""",
         )
         assert run.finish()["exitCode"] == 3
         assert run.log == b"/app\ncode\nin, \"put\"\na, $b 'c'\nread-only\n"
-        assert run.output("seen") == "hunter2\n"
+        assert run.output("seen") == run.output("again") == "hunter2\n"
         assert "hunter2" not in str(run.request["tasks"])
 
     @pytest.mark.parametrize("status", ["CANCELLED", "TIMED_OUT"])
@@ -122,20 +122,6 @@ def test_the_gpu_count_is_what_the_job_can_see(jobs, tmp_path, monkeypatch, visi
     assert int(run.log) == count
 
 
-def process_ids(run, count):
-    """The ids that a job printed, one a line."""
-    log = run.job.runner.log(run.job.name)
-    eventually(lambda: b"".join(log.whole()).count(b"\n") == count)
-    return [int(line) for line in b"".join(log.whole()).split()]
-
-
-def alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.slow
 def test_cancel_ends_children_that_hide_or_ignore_the_signal(jobs):
     run = jobs.start(
@@ -145,7 +131,7 @@ def test_cancel_ends_children_that_hide_or_ignore_the_signal(jobs):
         sh -c 'trap "" TERM; echo $$; exec sleep 600' &
         wait"""
     )
-    children = process_ids(run, 3)
+    children = process_ids(run.job.runner.log(run.job.name), 3)
     assert all(map(alive, children))
     run.job.cancel("Not needed.")
     assert not any(map(alive, children))
@@ -159,7 +145,7 @@ def test_what_a_finished_job_leaves_running_is_ended(jobs):
 
 def test_a_killed_supervisor_is_a_failure_and_its_job_is_ended(jobs):
     run = jobs.start(command="echo $PPID; echo $$; exec sleep 600")
-    supervisor, job = process_ids(run, 2)
+    supervisor, job = process_ids(run.job.runner.log(run.job.name), 2)
     os.kill(supervisor, signal.SIGKILL)
     outputs = run.finish()
     assert (outputs["status"], outputs["exitCode"]) == ("FAILED", -1)
@@ -193,10 +179,9 @@ def test_outputs_named_like_our_own_files_overwrite_nothing(jobs):
 @pytest.mark.parametrize(
     ("content", "result", "problem"),
     [
-        ('{"loss": NaN, "top": 1e999}', {"loss": "NaN", "top": "Infinity"}, ""),
+        ('{"loss": NaN, "top": 1e999}', {"loss": "NaN", "top": "1e999"}, "kept as text"),
         ("[1, 2]", {"value": [1, 2]}, ""),
         ("{cut off", {}, "not JSON"),
-        ('"\\ud800"', {}, "not JSON"),
         ("[" * 50 + "]" * 50, {}, "nested"),
     ],
 )
