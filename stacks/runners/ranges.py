@@ -109,16 +109,21 @@ def _download_ranges(
             if failed.is_set():
                 raise _AbandonedError
 
-        with _TURNS, path.open("r+b") as copy, suppress(_AbandonedError):
-            if not failed.is_set():
-                _fill(Span(reached[index], min(starts[index] + RANGE_BYTES, file.size), keep), read)
+        span = Span(reached[index], min(starts[index] + RANGE_BYTES, file.size), keep)
+        try:
+            with _TURNS, path.open("r+b") as copy, suppress(_AbandonedError):
+                if not failed.is_set():
+                    _fill(span, read)
+        except BaseException:
+            failed.set()  # here, before this thread takes the next range
+            raise
 
     with notes_path.open("r+b") as notes, ThreadPoolExecutor(_THREADS) as pool:
         try:
             for future in as_completed([pool.submit(fetch, index) for index in range(len(starts))]):
                 future.result()
         finally:
-            failed.set()
+            failed.set()  # for Ctrl-C
 
 
 def _prepare(file: StoredFile, path: Path, starts: range) -> Path:

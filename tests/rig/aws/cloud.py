@@ -12,6 +12,8 @@ from moto.moto_server.werkzeug_app import MotoRequestHandler
 from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
 
+from tests.rig.network import Network
+
 from .gateway import Gateway
 from .region import Region
 from .wire import AwsError
@@ -37,6 +39,7 @@ class AwsCloud:
         self.tasks = {}  # every task that ECS or Batch has started, by id
         self.roles_by_key = {}  # the role behind the access key of each task and build
         self.built = {}  # name -> Image, for those that a build has pushed
+        self.network = Network()
         self._regions = {}
         self._session = boto3.Session("administrator", "emulated")
         self.behave()
@@ -89,6 +92,7 @@ class AwsCloud:
         self.images = {}  # name -> Image, for those with an entry point or that can't be pulled
         self._faults = defaultdict(list)
         self._refusals = {}
+        self.network.mend()
 
     def throttle(self, action, times=1):
         self._faults[action] += [AwsError("ThrottlingException", "Rate exceeded", 429)] * times

@@ -11,9 +11,9 @@ from moto.core.request import Request
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.wrappers import Response
 
-from . import guard_duty, rules
+from . import guard_duty, objects, rules
 from .moto_repairs import repaired
-from .wire import AwsError, as_map, decode, error_reply, json_reply, model_errors, require
+from .wire import AwsError, as_map, decode, element, error_reply, json_reply, model_errors, require
 
 MOTO = DomainDispatcherApplication(create_backend_app)
 
@@ -27,6 +27,9 @@ class Gateway:
         body = Request(environ).get_data()
         environ |= {"CONTENT_LENGTH": str(len(body)), "HTTP_X_MOTO_ACCOUNT_ID": self.cloud.account}
         environ.pop("HTTP_TRANSFER_ENCODING", None)
+        # moto's routes match no newline. It takes an object's key from the raw path, not this one.
+        environ["PATH_INFO"] = environ["PATH_INFO"].replace("\n", "%0A")
+        self.cloud.network.wait()
         with self.cloud.lock:
             response = self._answer(lambda: environ | {"wsgi.input": io.BytesIO(body)})
         return response(environ, start_response)
@@ -59,8 +62,14 @@ class Gateway:
         return response
 
     def _ask_moto(self, call, environ, body):
-        with repaired(self.cloud.region(call.region), call, body):
-            return Response.from_app(MOTO, environ, buffered=True)
+        region = self.cloud.region(call.region)
+        if call.name in objects.READS and (key := objects.find(region.moto("s3", "aws"), call)):
+            return objects.read(key, call, Request(environ), self.cloud.network)
+        with repaired(region, call, body):
+            response = Response.from_app(MOTO, environ, buffered=True)
+        if call.name in objects.WRITES and response.status_code == 200:
+            objects.note_write(objects.find(region.moto("s3", "aws"), call))
+        return response
 
     def _task_metadata(self, path):
         match = re.fullmatch(r"/v4/(\w+)/task", path)
@@ -95,6 +104,8 @@ class Gateway:
             guard_duty.check_deletion(region, call.params.get("SubnetId") or call.params["VpcId"])
         if call.name == "DescribeScalingActivities":
             return _activities(region.ecs.launch_failures(call.params["AutoScalingGroupName"]))
+        if call.name == "ListObjectVersions" and call.params.get("encoding-type") == "url":
+            return objects.encoded_versions(region.moto("s3", "aws"), call.params)
         if call.name == "GetResources":
             return json_reply(
                 {"ResourceTagMappingList": region.tagged(call.params["TagFilters"][0])}
@@ -112,14 +123,8 @@ class Gateway:
 
 
 def _activities(failures):
-    failed = _element("StatusCode", "Failed") + _element("StartTime", datetime.now(UTC).isoformat())
-    xml = "".join(
-        _element("member", failed + _element("StatusMessage", escape(f))) for f in failures
-    )
+    failed = element("StatusCode", "Failed") + element("StartTime", datetime.now(UTC).isoformat())
+    xml = "".join(element("member", failed + element("StatusMessage", escape(f))) for f in failures)
     for tag in ("Activities", "DescribeScalingActivitiesResult", "Response"):
-        xml = _element(tag, xml)
+        xml = element(tag, xml)
     return Response(xml, mimetype="text/xml")
-
-
-def _element(tag, content):
-    return f"<{tag}>{content}</{tag}>"

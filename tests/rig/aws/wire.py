@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from urllib.parse import unquote
 from xml.sax.saxutils import escape
 
 from botocore.validate import ParamValidator
@@ -78,6 +79,8 @@ def decode(request):
     model = "s3control" if request.path.startswith("/v20180820/") else MODELS.get(service, service)
     operation, in_path = get_service_router(model).match(request)
     params = {**in_path, **request.values.to_dict()}
+    if service == "s3" and "Key" in in_path:
+        params["Key"] = unquote(request.raw_path).partition(f"/{in_path['Bucket']}/")[2]
     if "tagKeys" in request.args:
         params["tagKeys"] = request.args.getlist("tagKeys")
     if service != "s3" and "json" in request.mimetype:
@@ -113,6 +116,10 @@ def as_map(tags):
 def present(**fields):
     """AWS leaves out the fields that have no value."""
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def element(tag, content):
+    return f"<{tag}>{content}</{tag}>"
 
 
 def json_reply(body, status=200, headers=None):

@@ -1,6 +1,7 @@
 """One loopback HTTP server for every API, under `/<api>/`, and the faults of its wire."""
 
 import json
+import sys
 import threading
 import traceback
 from collections import defaultdict
@@ -103,6 +104,10 @@ class Server(ThreadingHTTPServer):
             for name in dir(type(service))
             for method in getattr(getattr(type(service), name), "methods", [])
         ]
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may hang up at any time
+            super().handle_error(request, client_address)
 
     def route(self, verb, path):
         _, api, rest = path.split("/", 2)
