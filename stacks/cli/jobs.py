@@ -11,7 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from ..errors import GpuJobError
-from ..run import gpu_usage, results
+from ..run import gpu_usage, job_folder, results
 from ..run.life import Job, is_over
 from ..run.mirror import Progress
 from ..run.notes import Notes
@@ -107,8 +107,8 @@ def fetch(job: Job, everything: bool = False) -> Json:
         raise GpuJobError(f"{error}\n{error.advice()}") from None
     for notice in results.notices(record):
         print(notice, file=sys.stderr)
-    files = sum(path.is_file() for path in (job.folder / "outputs").rglob("*"))
-    whole = results.saved(job.folder) is not None and not record["notFetched"]["files"]
+    files = job_folder.count_outputs(job.folder)
+    whole = "formatVersion" in record and not record["notFetched"]["files"]
     return {"jobId": job.name, "resultsDir": str(job.folder), "files": files, "whole": whole}
 
 

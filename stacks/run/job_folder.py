@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..errors import GpuJobError
+
 RECORD = "run.json"
 # Files in transfer, and notes that matter only until the job is saved.
 UNFINISHED = ".unfinished"
@@ -68,10 +70,36 @@ def tidy(folder: Path) -> None:
 
 def flush(folder: Path) -> None:
     """Have the disk hold every file, so that a power cut can't take the only copy."""
-    for path in (folder, *folder.rglob("*")):
-        if not path.is_symlink() and (path.is_file() or path.is_dir()):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+    kept = (
+        entry.path
+        for entry in _entries(folder)
+        if entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False)
+    )
+    for path in (str(folder), *kept):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def count_outputs(folder: Path) -> int:
+    """A link to a file counts as a file."""
+    try:
+        entries = _entries(folder / "outputs")
+        return sum(Path(e).is_file() if e.is_symlink() else e.is_file() for e in entries)
+    except OSError as error:
+        raise GpuJobError(
+            f"The files were fetched, but {error.filename} can't be read: {error.strerror}."
+        ) from None
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """All below a folder, which may be missing. `rglob` would skip what it may not read."""
+    entries = []
+    with suppress(FileNotFoundError), os.scandir(folder) as listing:
+        entries = list(listing)
+    for entry in entries:
+        yield entry
+        if entry.is_dir(follow_symlinks=False):
+            yield from _entries(Path(entry))
