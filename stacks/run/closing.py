@@ -35,13 +35,13 @@ def close_job(job: Job, say: Say) -> None:
 
 def close_store(target: str, runner: Runner, folder: Path, stack: str, say: Say) -> None:
     """Stop and save every job in the store, under `folder`. It raises unless the store may go."""
-    store, running, unsaved = runner.store, [], []
+    store, running, unsaved, is_listed = runner.store, [], [], True
     try:
         names = sorted(name for name in store.folders("jobs/") if not is_build(name))
     except StoreGoneError:
         return
     except GpuJobError as error:
-        names, unsaved = [], [f"Its jobs can't be listed. {error}"]
+        names, unsaved, is_listed = [], [f"Its jobs can't be listed. {error}"], False
     folder, progress = folder.absolute(), Progress.as_lines(say)
     jobs = [Job(target, n, runner, job_folder.find(folder, stack, n), progress) for n in names]
     stopped = []
@@ -62,7 +62,7 @@ def close_store(target: str, runner: Runner, folder: Path, stack: str, say: Say)
         except GpuJobError as error:
             unsaved.append(str(error))
     if running or (unsaved and not discarding()):
-        raise GpuJobError(_refusal(store.uri(""), running, unsaved))
+        raise GpuJobError(_refusal(store.uri(""), running, unsaved, is_listed))
     for job in jobs:
         with suppress(GpuJobError):  # its ticket has done this, unless saving failed then
             job.release()
@@ -95,12 +95,12 @@ def _save(job: Job, say: Say, save: Callable[[], object]) -> None:
             say(notice)
 
 
-def _refusal(uri: str, running: list[str], unsaved: list[str]) -> str:
+def _refusal(uri: str, running: list[str], unsaved: list[str], is_listed: bool) -> str:
     lines = [f"{uri} was not deleted, because it may hold the only copy of some results."]
     lines += [*running, *unsaved]
     if running:
         lines.append("A job that is still running costs money until it ends or times out.")
-    else:
+    elif is_listed:
         lines.append("No job is running.")
     if "://" in uri:
         lines.append(
