@@ -20,6 +20,7 @@ from gpujob.runners.gcp.client import Client, endpoint
 from gpujob.runners.gcp.storage import Bucket
 from tests.project import eventually
 from tests.rig.google.project import DEPLOYER, PROJECT
+from tests.rig.google.server import Server
 
 ADDRESS = {"project": PROJECT, "region": "us-central1"}
 OTHER = "other@rig-admin.iam.gserviceaccount.com"
@@ -140,6 +141,13 @@ def test_sixteen_threads_share_one_token(cloud, bucket):
         list(pool.map(lambda key: bucket.upload(key, io.BytesIO(key.encode())), keys))
         assert list(pool.map(bucket.read, keys)) == [key.encode() for key in keys]
     assert len(cloud.project.tokens) == tokens + 1
+
+
+def test_calls_share_a_connection(cloud, bucket):
+    with mock.patch.object(Server, "verify_request", return_value=True) as connections:
+        bucket.upload("key", io.BytesIO(b"content"))
+        assert [bucket.read("key") for _ in range(3)] == [b"content"] * 3
+    assert connections.call_count == 1
 
 
 def test_the_folders_of_an_input_follow_its_files(cloud, bucket):

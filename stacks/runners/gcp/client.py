@@ -100,6 +100,8 @@ class Client:
         self._session, self._signing_in = requests.Session(), threading.Lock()
         for scheme in ("https://", "http://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
+        # Kept, because one that is dropped closes every connection of its session.
+        self._token_request = Request(self._session)
 
     def call(self, action: str, verb: str, path: str, **options: Any) -> Json:
         return retrying(lambda: self.call_once(action, verb, path, **options), self._limit)
@@ -163,7 +165,7 @@ class Client:
         headers: dict[str, str] = {}
         try:
             with self._signing_in:  # Otherwise every thread would fetch a token of its own.
-                self._credentials.before_request(Request(self._session), verb, url, headers)  # type: ignore[no-untyped-call]
+                self._credentials.before_request(self._token_request, verb, url, headers)  # type: ignore[no-untyped-call]
         except auth_errors.TransportError as error:
             raise ApiError(action, NO_REPLY, str(error), "Check your connection.") from None
         except (auth_errors.GoogleAuthError, OSError, ValueError) as error:
