@@ -84,7 +84,7 @@ class S3Store(Store):
     def matches(self, file: StoredFile, path: Path) -> bool | None:
         known = self._facts.pop(file, None)
 
-        def head(**part: int) -> Json:
+        def head(**part: Any) -> Json:
             if known and not part:
                 return known
             with self._listed(file) as (s3, where):

@@ -150,8 +150,9 @@ class Client:
     ) -> requests.Response:
         """One signed request, whose reply is no refusal."""
         headers = dict(options.pop("headers", None) or {}) | self._headers(action, verb, url)
+        options["timeout"] = 60
         with connected(action):
-            reply = self._session.request(verb, url, headers=headers, **options | {"timeout": 60})
+            reply = self._session.request(verb, url, headers=headers, **options)
             if not reply.ok:
                 with reply:
                     raise self._refusal(action, api, reply)
