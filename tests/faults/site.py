@@ -1,0 +1,149 @@
+"""A provisioned stack as the sweep uses it, and the jobs that it makes there."""
+
+import json
+import secrets
+import shutil
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+from gpujob import catalog
+from gpujob.naming import mint_job_name
+from gpujob.order import make_order
+from gpujob.run.life import Job
+from gpujob.runners import open_runner
+from gpujob.runners.base import JobKeys, Phase
+from tests.contract import Jobs
+
+from . import training
+
+STACK = "contract"  # as `Jobs` has it
+_POLL_SECONDS = 0.1
+_HUNG_SECONDS = 240
+
+
+@dataclass(frozen=True)
+class Site:
+    """It can be sent to another process, whose environment must lead to the same cloud."""
+
+    target: str
+    address: dict
+    region: str
+    scratch: Path
+    """For the checkouts, and for the jobs' marks."""
+
+    def runner(self):
+        runner = open_runner(self.target, self.address)
+        runner.poll_seconds = _POLL_SECONDS
+        # The emulators list a job as soon as they have accepted it.
+        runner.settle_seconds = min(runner.settle_seconds, _POLL_SECONDS)
+        return runner
+
+    @contextmanager
+    def hurried(self):
+        """Each command gets a new runner, but not a new client, and no log line is ever late."""
+        changes = {}
+        if (cloud := catalog.TARGETS[self.target].cloud) == "aws":
+            from gpujob.runners.aws.session import Session
+
+            changes["gpujob.runners.aws.tasks.Session"] = _shared(Session)
+        elif cloud == "gcp":
+            from gpujob.runners.gcp.client import Client
+
+            changes["gpujob.runners.gcp.service.Client"] = _shared(Client)
+            changes["gpujob.runners.gcp.logs.INDEXING_SECONDS"] = 0
+        with ExitStack() as patches:
+            for name, value in changes.items():
+                patches.enter_context(mock.patch(name, value))
+            yield
+
+    @contextmanager
+    def checkout(self):
+        folder = self.scratch / f"checkout-{secrets.token_hex(6)}"
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder)
+
+    @contextmanager
+    def job(self, checkout):
+        """One that is not submitted yet. In the end its files go, as they would with the store."""
+        job = SweptJob(self, checkout)
+        try:
+            yield job
+        finally:
+            job.remove()
+
+
+class SweptJob:
+    """Reaches its job through a runner that has no faults."""
+
+    def __init__(self, site, checkout):
+        self.name, self.runner = mint_job_name(STACK), site.runner()
+        self.keys, self.marks = JobKeys(self.name), training.Marks(site.scratch, self.name)
+        self._site, self._checkout = site, checkout
+        (code := checkout / self.name).mkdir()
+        (code / "name").write_text(self.name)  # so that each job has code of its own to upload
+        jobs = Jobs(site.target, site.address, checkout, site.region)
+        self.plan = jobs.make(command=training.script(self.marks), code=str(code)).plan
+        # There is no nvidia-smi to take one.
+        self.runner.store.create(f"{self.keys.gpu_samples}1-0.csv", training.GPU_SAMPLE.encode())
+
+    def folder(self, checkout):
+        return checkout / "results" / STACK / self.name
+
+    def opened(self, checkout):
+        return Job(self._site.target, self.name, self.runner, self.folder(checkout))
+
+    def start(self):
+        self.opened(self._checkout).submit(make_order(self.plan, self._site.address, self.name))
+        self.await_start()
+
+    def await_start(self):
+        _until(lambda: self.marks.count("start"))
+        _until(lambda: self.runner.find(self.name).phase is not Phase.WAITING)
+
+    def end(self):
+        self.marks.gate.touch()
+        _until(lambda: self.marks.count("end"))
+        _until(lambda: not self.is_running())
+
+    def is_running(self):
+        """By its own word or by its service's."""
+        if self.marks.count("start") > self.marks.count("end"):
+            return True
+        status = self.runner.find(self.name)
+        return bool(status) and not status.phase.ended
+
+    def stored(self):
+        return set(self.runner.store.list(self.keys.file("")))
+
+    def remove(self):
+        self.runner.cancel(self.name)
+        self.runner.release(self.name)
+        self.marks.note("removed")
+        store = self.runner.store
+        store.delete(self.plan.code.key)
+        if self._site.target == "local":
+            shutil.rmtree(store.path(self.keys.file("")))
+            return
+        for key in self.stored():
+            store.delete(key)
+        if hasattr(store, "match_folders"):
+            store.match_folders(self.keys.file(""))
+
+
+def _shared(client):
+    make = cache(lambda text: client(json.loads(text)))
+    return lambda settings: make(json.dumps(settings))
+
+
+def _until(condition):
+    deadline = time.monotonic() + _HUNG_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, "the job is stuck"
+        time.sleep(_POLL_SECONDS)

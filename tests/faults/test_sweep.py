@@ -1,0 +1,102 @@
+"""A sample of the sweep on `local`, and the proof that the sweep objects to a broken product."""
+
+from contextlib import suppress
+
+import pytest
+
+from gpujob import job
+from gpujob.errors import GpuJobError
+from gpujob.run import closing, job_folder, mirror
+from gpujob.run.life import Job
+from gpujob.run.saving import Saving, UnsavedError
+
+from .calls import Fault
+from .rounds import play
+from .sample import check_sample
+from .site import Site
+
+CHECKPOINT = "jobs/JOB/outputs/checkpoints/step-2.pt"
+NO_DOWNLOAD = Fault("store download", CHECKPOINT, lasting=True)
+NO_LOG = Fault("log open", "JOB", lasting=True)
+HARMLESS = Fault("store create", "jobs/JOB/cancelled", lasting=True)
+
+
+@pytest.fixture
+def site(tmp_path):
+    (tmp_path / "store").mkdir()
+    return Site("local", {"folder": str(tmp_path / "store")}, "", tmp_path)
+
+
+def test_a_sample_of_faults_is_survived(site):
+    check_sample(site, count=2)
+
+
+def ignoring_failure(function):
+    def call(*arguments):
+        with suppress(GpuJobError):
+            function(*arguments)
+
+    return call
+
+
+def first_deleting(key, function):
+    def call(self, *arguments):
+        self.runner.store.delete(key.replace("JOB", self.name))
+        return function(self, *arguments)
+
+    return call
+
+
+def stopping_on_failure(follow):
+    def call(self, *arguments):
+        try:
+            return follow(self, *arguments)
+        except GpuJobError:
+            self.cancel("Nobody follows it.")
+            raise
+
+    return call
+
+
+def crashing(self):
+    raise KeyError("advice")
+
+
+# By what the sweep must say: the command, the fault, and what is replaced in the product.
+BREAKS = {
+    "store may go, but results/ lacks": (
+        ("destroy", NO_DOWNLOAD),
+        (closing, "_save", ignoring_failure(closing._save)),
+    ),
+    "a power cut could take": (("destroy", HARMLESS), (job_folder, "flush", lambda _: None)),
+    "the job is still running": (("destroy", NO_DOWNLOAD), (Job, "cancel", lambda *_: None)),
+    "the message doesn't say so": (("run", NO_LOG), (job, "goes_on", lambda _: "")),
+    "was cancelled": (("run", NO_LOG), (Job, "follow", stopping_on_failure(Job.follow))),
+    "it succeeded, but results/ lacks": (
+        ("fetch", NO_DOWNLOAD),
+        (Saving, "_require_all", lambda _: None),
+    ),
+    "step-1.pt is lost": (
+        ("fetch", NO_DOWNLOAD),
+        (Job, "fetch", first_deleting(CHECKPOINT.replace("2", "1"), Job.fetch)),
+    ),
+    "it transferred these again": (
+        ("fetch", NO_DOWNLOAD),
+        (mirror, "differing", lambda _, files: files),
+    ),
+    "it ended in a traceback": (("fetch", NO_DOWNLOAD), (UnsavedError, "advice", crashing)),
+    "it names no cause": (("fetch", NO_DOWNLOAD), (UnsavedError, "__str__", lambda _: "Sorry.")),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("objection", BREAKS)
+def test_the_sweep_objects_to_a_broken_product(site, monkeypatch, objection):
+    (command, fault), change = BREAKS[objection]
+    monkeypatch.setattr(*change)
+    assert objection in play(site, command, [fault])[fault]
+
+
+def test_a_fault_that_never_fires_is_not_counted_as_survived(site):
+    fault = Fault("store download", "jobs/JOB/outputs/no-such-file", lasting=True)
+    assert "never fired" in play(site, "fetch", [fault])[fault]
