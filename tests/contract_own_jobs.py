@@ -11,8 +11,10 @@ import pytest
 
 from gpujob.errors import GpuJobError
 from gpujob.run.failure import failure
+from gpujob.run.life import build_name
+from gpujob.runners.base import Phase
 from tests import gpus
-from tests.project import REPO
+from tests.project import REPO, eventually
 
 SECRETS = {"TOKEN": "s3cr3t, 'it' is $0 \"日本\""}
 
@@ -78,6 +80,9 @@ class DataContract:
         saved = run.job.folder.with_name(earlier) / "outputs"
         saved.mkdir(parents=True)
         (saved / "checkpoint").write_text("from disk\n")
+        with pytest.raises(GpuJobError, match="was not fully saved"):
+            run.submit()
+        saved.with_name("run.json").write_text('{"formatVersion": 1, "outputs": {}}')
         run.submit().finish()
         assert b"from disk\n" in run.log
 
@@ -121,13 +126,26 @@ class ArrayContract:
         assert "1 of 4 tasks failed" in message and "SEED=1): exit code 9" in message
         assert "| task 2 of 4" in message
 
-    def test_every_tasks_gpu_use_is_saved(self, jobs, tmp_path, monkeypatch):
-        run = jobs.start_with_gpus(tmp_path, monkeypatch, tasks=2)
+    def test_every_tasks_gpu_use_is_saved_and_its_links_are_kept_or_named(
+        self, jobs, tmp_path, monkeypatch
+    ):
+        links = """
+        mkdir work; echo "$GPUJOB_TASK_INDEX" | tee work/model > "$GPUJOB_OUTPUT_DIR/step"
+        ln -s "$PWD/work" "$GPUJOB_OUTPUT_DIR/checkpoints"; cd "$GPUJOB_OUTPUT_DIR"
+        ln -s step latest; ln -s "$GPUJOB_OUTPUT_DIR/step" best; ln -s /etc system"""
+        run = jobs.start_with_gpus(tmp_path, monkeypatch, then=links, tasks=2)
         assert run.finish()["gpuUsage"] == gpus.USAGE
         rows = (run.job.folder / "gpu-usage.csv").read_text().splitlines()[1:]
         # Local tasks share their machine's GPUs.
         tasks = {"0", "1"} if run.plan.machines else {"0"}
         assert {row.split(",")[1] for row in rows} == tasks
+
+        # On AWS, the container that saves the outputs can't see the working folder.
+        left_out = ["system", *["checkpoints"] * (run.plan.target.cloud == "aws")]
+        assert set(run.record["leftOut"]) == {f"{i}/{name}" for i in "01" for name in left_out}
+        assert "/etc" in run.record["leftOut"]["1/system"]
+        assert run.output("1/latest") == run.output("1/best") == "1\n"
+        assert "checkpoints" in left_out or run.output("1/checkpoints/model") == "1\n"
 
     def test_cancel_stops_every_task(self, jobs):
         run = jobs.start(tasks=3, parallelism=2, command="echo up; sleep 600")
@@ -159,6 +177,31 @@ class NodesContract:
         run = jobs.start(nodes=2, command='test "$PET_NODE_RANK" = 1 || exit 5; sleep 600')
         outputs = run.finish()
         assert (outputs["status"], outputs["exitCode"]) == ("FAILED", 5)
+
+
+class OutageContract:
+    """Needs `base_image`, and `outage`: a context in which every store and log call is refused."""
+
+    def test_a_job_and_a_build_are_stopped_without_the_store_or_the_logs(
+        self, jobs, base_image, outage, tmp_path
+    ):
+        run = jobs.start(command="echo up; sleep 600")
+        (tmp_path / "Dockerfile").write_text(f"FROM {base_image}\nRUN sleep 600\n")
+        image = (other := jobs.make(build=str(tmp_path), command="true")).order.image
+        builder, build = other.job.runner.builder(), build_name(other.job.name)
+        image.context.archive.seek(0)
+        builder.store.upload(image.context.key, image.context.archive)
+        builder.submit(build, image.request, 1)
+        run.wait_for_line(b"up\n")
+        eventually(lambda: (status := builder.find(build)) and status.phase is Phase.RUNNING)
+        with outage():
+            with pytest.raises(GpuJobError):
+                builder.store.read("any")
+            with pytest.raises(GpuJobError):
+                list(run.job.runner.log(run.job.name).fresh())
+            jobs.runner().cancel(run.job.name)
+            jobs.runner().builder().cancel(build)
+        assert run.job.status().phase is builder.find(build).phase is Phase.CANCELLED
 
 
 class BuildContract:

@@ -12,7 +12,8 @@ shopt -s dotglob
 
 index=${AWS_BATCH_JOB_ARRAY_INDEX:-}
 outputs=$OUTPUTS_URI${index:+$index/}
-record=${JOB_URI}tasks/${index:-${AWS_BATCH_JOB_NODE_INDEX:-0}}-$TASKS-$(date +%s%N).json
+attempt=${index:-${AWS_BATCH_JOB_NODE_INDEX:-0}}-$TASKS-$(date +%s%N).json
+record=${JOB_URI}tasks/$attempt
 cd /gpujob || exit
 
 s3() { aws s3 "$@" --only-show-errors --no-follow-symlinks; }
@@ -35,6 +36,7 @@ save_outputs() {
   # Deleting comes second, or an old checkpoint would go before its successor has arrived.
   mirror_deletions || return
   if has_files outputs; then : > sent; fi
+  if [[ -e links.json ]]; then s3 cp links.json "${JOB_URI}tasks/links/$attempt"; fi
 }
 
 save_samples() {

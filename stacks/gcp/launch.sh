@@ -79,7 +79,60 @@ stop() {
   # Vertex AI may restart the container before its machine goes, which must not pass for a kill.
   if [ -n "$GPUJOB_ON_VERTEX" ]; then echo stopped >"$gpujob_started"; fi
   wait "$gpujob_child" 2>/dev/null
+  keep_links 2>/dev/null
   finish "$gpujob_stopped"
+}
+
+# The working folder goes with the container, so the outputs' links into it become copies. A link
+# that stays, as in an image without find, readlink, ln, rm or cp, is named when results are saved.
+keep_links() {
+  outputs=$(cd "$GPUJOB_OUTPUT_DIR" && pwd -P) && work=$(pwd -P) || return
+  find "$outputs" -type l | while IFS= read -r link; do
+    # One that only leads further down stays within the outputs.
+    case $(readlink "$link") in /* | *..*) ;; *) continue ;; esac
+    target=$(readlink -f "$link") || continue
+    if is_in "$outputs" "$target"; then
+      point "$link" "$target"
+    # Nodes share their outputs, and nothing tells whose link this is.
+    elif is_in "$work" "$target" && [ -e "$target" ] && [ -z "$GPUJOB_NODES" ]; then
+      replace_by_copy "$link" "$target"
+    fi
+  done
+}
+
+# Usage: replace_by_copy LINK TARGET
+# Links within the copy are not followed, since they may loop or lead to an input.
+replace_by_copy() {
+  set_aside "$1" "$2" && cp -RP "$2" "$1" || return
+  find "$2" -type l | while IFS= read -r inner; do
+    end=$(readlink -f "$inner") || continue
+    if is_in "$2" "$end"; then end=$1${end#"$2"}; fi
+    point "$1${inner#"$2"}" "$end"
+  done
+  rm "$1.unfinished"
+}
+
+# Usage: point LINK TARGET. Within the outputs the link is relative, since they will move.
+point() {
+  from=${1%/*} up='' to=$2
+  if is_in "$outputs" "$to"; then
+    until is_in "$from" "$to"; do from=${from%/*} up=$up/..; done
+    to=$up${to#"$from"} && to=${to#/}
+  fi
+  if [ "$(readlink "$1")" = "${to:-.}" ]; then return; fi
+  set_aside "$1" "$2" && ln -s "${to:-.}" "$1" && rm "$1.unfinished"
+}
+
+# Usage: set_aside LINK TARGET
+# A rename can fail in the bucket, also that of `ln -f`. So a link's replacement is made in place,
+# beside another link, which stays to be named if that is cut off.
+set_aside() {
+  ln -s "$2" "$1.unfinished" && rm "$1"
+}
+
+# Usage: is_in FOLDER PATH
+is_in() {
+  case $2/ in "$1"/*) ;; *) false ;; esac
 }
 
 # The mounted bucket has no run bits, so the code is unpacked rather than run from there.
@@ -161,4 +214,5 @@ wait $gpujob_child
 gpujob_code=$?
 trap '' TERM INT
 echo "$gpujob_code" >"$gpujob_exit_code"
+keep_links 2>/dev/null
 finish "$gpujob_code"

@@ -1,6 +1,7 @@
 """What a job on AWS promises beyond the shared contract. `Faults` is for one target a service."""
 
 import subprocess
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from gpujob.errors import GpuJobError
 from gpujob.runners.aws import records
 from gpujob.runners.base import Phase
 from tests.contract import Contract
-from tests.contract_own_jobs import BuildContract, DataContract
+from tests.contract_own_jobs import BuildContract, DataContract, OutageContract
 from tests.project import eventually
 from tests.rig import images
 from tests.rig.aws import Image
@@ -69,15 +70,17 @@ class Faults:
     def test_renamed_and_removed_outputs_are_saved_as_the_job_left_them(self, jobs):
         run = jobs.make(
             command="""
-            cd "$GPUJOB_OUTPUT_DIR"; echo old > best; echo new > next; echo x > stale; echo up
+            cd "$GPUJOB_OUTPUT_DIR"; echo old > best; echo new > next; echo x > stale
+            ln -s /etc removed; ln -s /usr system; echo up
             until [ -e go ]; do sleep 0.1; done
-            mv next best; rm stale go"""
+            mv next best; rm stale go removed"""
         )
         # Here the helper's minute lasts a second.
         fast = {"name": "BASH_FUNC_sleep%%", "value": "() { command sleep 1; }"}
         container_override(run.request, "keep")["environment"].append(fast)
         store, name = run.submit().job.runner.store, run.job.name
-        eventually(lambda: list(store.list(f"jobs/{name}/tasks/")))
+        eventually(lambda: len(run.job.runner.links(name)) == 2)
+        eventually(lambda: list(store.list(f"jobs/{name}/tasks/0-")))
         assert store.read(f"jobs/{name}/outputs/best") == b"old\n"
         # A service that for a moment doesn't know a running job has not ended it.
         assert [part.status.phase for part in records.recall_all(store, name)] == [Phase.RUNNING]
@@ -87,6 +90,7 @@ class Faults:
         assert {path.name: path.read_text() for path in (run.job.folder / "outputs").iterdir()} == {
             "best": "new\n"
         }
+        assert list(run.record["leftOut"]) == ["system"]
 
     def test_a_job_that_ends_at_once_has_its_log_and_its_cost(self, jobs):
         run = jobs.start(command="echo quick")
@@ -157,7 +161,19 @@ class Faults:
         assert run.log == b"" and "main" not in list(jobs.cloud.tasks.values())[-1].containers
 
 
-class OwnJobs(DataContract, BuildContract):
+class OwnJobs(DataContract, BuildContract, OutageContract):
+    @pytest.fixture
+    def outage(self, jobs):
+        @contextmanager
+        def outage():
+            for action in jobs.cloud.deployer_actions() | {"s3:GetObject", "logs:GetLogEvents"}:
+                if action.startswith(("s3:", "logs:")):
+                    jobs.cloud.deny(action)
+            yield
+            jobs.cloud.behave()
+
+        return outage
+
     def test_the_first_up_built_an_image_and_kept_its_secret_to_itself(self, stack):
         outputs = stack.first_outputs
         assert outputs["status"] == "SUCCEEDED"

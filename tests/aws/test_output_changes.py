@@ -1,6 +1,7 @@
 """How the container `keep` picks the files to upload."""
 
 import ast
+import json
 import os
 import shutil
 import time
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from gpujob.aws import output_changes
+from gpujob.runners.aws import records
+from gpujob.runners.folder import FolderStore
 
 
 @pytest.fixture
@@ -44,11 +47,38 @@ def test_restored_files_are_not_sent_back_unless_the_job_has_touched_them(output
     assert changed() == {"rewritten"}
 
 
-def test_links_and_pipes_are_left_out(outputs):
+def test_links_and_pipes_are_not_uploaded(outputs):
     (outputs / "file").touch()
     (outputs / "link").symlink_to("file")
     os.mkfifo(outputs / "pipe")
     assert changed() == {"file"}
+
+
+def test_links_are_listed_as_they_are_now_and_relative_within_the_outputs(outputs):
+    changed()
+    assert not output_changes.LINKS.exists()
+    links = {"sub/folder": "..", "away": "/app/work", "sibling": f"{outputs}-2", "\udcff": "x"}
+    for name, target in (links | {"sub/best": outputs / "model"}).items():
+        (outputs / name).symlink_to(target)
+    changed()
+    assert json.loads(output_changes.LINKS.read_text()) == links | {"sub/best": "../model"}
+    shutil.rmtree(outputs)
+    changed()
+    assert json.loads(output_changes.LINKS.read_text()) == {}
+
+
+@pytest.mark.parametrize(("tasks", "expected"), [(3, {"1/new": "b"}), (1, {"new": "b"})])
+def test_only_the_links_of_each_tasks_last_attempt_count(tmp_path, tasks, expected):
+    store = FolderStore(tmp_path)
+    for key, content in {
+        f"links/0-{tasks}-1": '{"lost": "a"}',
+        f"0-{tasks}-2": "{}",
+        f"links/1-{tasks}-9": '{"old": "a"}',
+        f"links/1-{tasks}-10": '{"new": "b"}',
+        f"links/2-{tasks}-1": "[not ours",
+    }.items():
+        store.create(f"jobs/job/tasks/{key}.json", content.encode())
+    assert records.links(store, "job") == expected
 
 
 def test_it_has_only_the_syntax_of_the_helpers_python():

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 import tqdm
@@ -13,7 +14,7 @@ from gpujob.errors import GpuJobError
 from gpujob.runners.base import Phase
 from tests.contract import Contract
 from tests.contract_installs import PipContract
-from tests.contract_own_jobs import ArrayContract, BuildContract, DataContract
+from tests.contract_own_jobs import ArrayContract, BuildContract, DataContract, OutageContract
 from tests.gcp.stack import REGION, USER_BUCKET, GoogleJobs, provisioned
 from tests.project import OUTPUT_KEYS, REPO, eventually
 from tests.rig import images
@@ -26,7 +27,7 @@ LOOKUPS = ("locations.jobs.get", "customJobs.list")
 
 @pytest.mark.slow
 @pytest.mark.needs("bwrap")
-class GoogleContract(Contract, DataContract, BuildContract, PipContract):
+class GoogleContract(Contract, DataContract, BuildContract, PipContract, OutageContract):
     target: str
     machine: str
     role: str
@@ -53,6 +54,18 @@ class GoogleContract(Contract, DataContract, BuildContract, PipContract):
     @pytest.fixture
     def base_image(self):
         return "this-machine"
+
+    @pytest.fixture
+    def outage(self, cloud):
+        @contextmanager
+        def outage():
+            for verb in ("get", "list", "insert", "delete"):
+                for kind in ("buckets", "objects", "entries"):
+                    cloud.fail(f"{kind}.{verb}", 403, "The caller has no access.", times=1000)
+            yield
+            cloud.behave()
+
+        return outage
 
     def test_the_first_up_in_a_new_project_runs_the_benchmark(self, stack):
         outputs = stack.first_outputs

@@ -1,10 +1,13 @@
 """What aws/keep.sh notes in the bucket, which outlasts the service's memory of a task.
 
-Each attempt has a file `tasks/<index>-<tasks>-<time>.json`, with ECS's task metadata.
+Each attempt has a file `tasks/<index>-<tasks>-<time>.json`, with ECS's task metadata. One
+whose outputs have had symbolic links lists them in a file of the same name in `tasks/links/`.
 """
 
 import json
+import re
 import time
+from contextlib import suppress
 from datetime import datetime
 
 from ..base import JobKeys, Json, Phase, Status, Store
@@ -13,6 +16,7 @@ from .verdict import NEVER_BEGAN, TIMED_OUT, Attempt, Part
 # A running task writes its note anew each minute, after saving its outputs.
 _ALIVE_SECONDS = 600
 _SIGNALLED = (None, 137, 143)
+_ATTEMPT = re.compile(r"(?P<index>\d+)-(?P<tasks>\d+)-(?P<time>\d+)\.json")
 
 
 def recall_all(store: Store, name: str) -> list[Part]:
@@ -36,6 +40,27 @@ def recall(store: Store, name: str, index: int) -> Part:
             phase = Phase.RUNNING if alive else phase
     started, ended = (_time(main.get(key)) for key in ("StartedAt", "FinishedAt"))
     return Part(Status(phase, started_at=started, ended_at=ended), attempts)
+
+
+def links(store: Store, name: str) -> dict[str, str]:
+    """Those of each task's last attempt, since an attempt starts without the earlier one's."""
+    folder = JobKeys(name).file("tasks/")
+    keys = set(store.list(folder))
+    matches = filter(None, (_ATTEMPT.fullmatch(key.rpartition("/")[2]) for key in keys))
+    attempts = sorted(matches, key=lambda match: int(match["time"]))
+    found: dict[str, str] = {}
+    for index, attempt in {match["index"]: match for match in attempts}.items():
+        if (key := f"{folder}links/{attempt[0]}") in keys:
+            prefix = f"{index}/" if int(attempt["tasks"]) > 1 else ""  # nodes share one folder
+            found |= {prefix + path: to for path, to in _read_links(store, key).items()}
+    return found
+
+
+def _read_links(store: Store, key: str) -> dict[str, str]:
+    """The job's own role can write this file."""
+    with suppress(ValueError, AttributeError):
+        return {path: str(to) for path, to in json.loads(store.read(key) or "{}").items()}
+    return {}
 
 
 def _containers(note: Json) -> dict[str, Json]:

@@ -81,6 +81,9 @@ class TaskRunner(Runner):
                 raise GpuJobError(f"AWS was told to stop {name}, and has not yet. Try again.")
             time.sleep(self.poll_seconds)
 
+    def links(self, name: str) -> dict[str, str]:
+        return records.links(self.store, name)
+
     def builder(self) -> Builder | None:
         if "buildProject" not in self.address:
             return None
