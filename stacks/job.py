@@ -23,7 +23,7 @@ from .errors import (
 from .order import make_order
 from .program import in_thread, stack_as_typed
 from .resources import StoreGuard, Ticket, fingerprint_input
-from .run import cost, gpu_usage, result_file, results
+from .run import cost, gpu_usage, results
 from .run.failure import failure
 from .run.life import Job, goes_on
 from .run.mirror import Progress
@@ -49,10 +49,7 @@ class GpuJob(pulumi.ComponentResource):
         self, name: str, spec: JobSpec, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         _require_lasting_state(spec)
-        owner, before = current_owner(name), state.State({})
-        # Reading the state takes a moment, and no local resource is named after the stack.
-        if spec.resume or catalog.TARGETS[spec.target].cloud:
-            before = state.before_update(stack_as_typed(), with_secrets=bool(spec.resume))
+        owner, before = current_owner(name), _state_before(spec)
         if known := before.site(name, spec.target):
             owner = replace(owner, first_stack=known.props.get("namedAfter", known.props["stack"]))
         plan = make_plan(spec, owner, compress=not pulumi.runtime.is_dry_run())
@@ -84,7 +81,7 @@ class GpuJob(pulumi.ComponentResource):
             {
                 **place,
                 "fingerprint": fingerprint_input(plan.fingerprint, bool(spec.secret_values)),
-                "summary": plan.summary,
+                "summary": fingerprint_input(plan.summary, bool(spec.secret_values)),
                 "anchors": site.anchors,
                 "guarded": True,
             },
@@ -182,7 +179,7 @@ class GpuJob(pulumi.ComponentResource):
             price = cost.price_of(plan.prices, status.machine)
             machines = plan.parallelism * plan.spec.nodes
             spent = price and price.usd * cost.machine_seconds(status, machines) / 3600
-            reason = report.mask(status.reason)
+            reason = report.mask.quoted(status.reason)
             gpu = live_usage.read() if report.feed and status.phase is Phase.RUNNING else {}
             facts = {"phase": status.phase, "reason": reason, "spent": spent, "gpuUsage": gpu}
             report.post(status=facts)
@@ -204,14 +201,10 @@ class GpuJob(pulumi.ComponentResource):
             raise GpuJobError(report.mask(f"{error}\n{goes_on(job.name)}")) from None
 
     def _outputs(self, record: Json) -> Json:
-        outputs: Json = record["outputs"]
         owner = self._plan.owner
         # Relative, so that every checkout shows the same outputs.
-        folder = owner.job_folder(outputs["jobId"]).relative_to(owner.root)
-        return outputs | {
-            "resultsDir": folder.as_posix(),
-            "result": result_file.for_output(outputs["result"], self._report.mask)[0],
-        }
+        folder = owner.job_folder(record["outputs"]["jobId"]).relative_to(owner.root)
+        return results.public_outputs(record, folder, self._report.mask)
 
     def _foresee(self, name: str | None, blank: Json) -> Json:
         """A preview's outputs: those of the saved job if it stands, and otherwise unknown."""
@@ -225,6 +218,17 @@ class GpuJob(pulumi.ComponentResource):
             pulumi.log.info("\n".join(lines), self)
         for warning in announce.warnings(self._plan):
             pulumi.log.warn(self._report.mask(str(warning)), self)
+
+
+def _state_before(spec: JobSpec) -> state.State:
+    # Reading it takes a moment, and no local resource is named after the stack.
+    if spec.resume or catalog.TARGETS[spec.target].cloud:
+        try:
+            return state.before_update(stack_as_typed(), with_secrets=bool(spec.resume))
+        except GpuJobError as error:
+            lost = "A renamed stack will get new resources, and `resume` sees only saved results."
+            pulumi.log.warn(f"{error}\n{lost}")
+    return state.State({})
 
 
 def _next_label(label: str) -> str:

@@ -1,5 +1,6 @@
 """A `Plan` is a spec with every default and choice settled, ready for a target to act on."""
 
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,14 +80,18 @@ class Plan:
     def summary(self) -> str:
         """What the fingerprint covers, in parts, so that a later job can name what has changed."""
         settings = self.spec.identifying_settings()
-        if self.spec.secrets:  # a value could be guessed from its digest
+        # A secret could be guessed from its digest, so it counts by its name, as such a file does.
+        if self.spec.secrets:
             settings["secrets"] = dict.fromkeys(self.spec.secrets) | self.spec.secret_ids
         if self.uploads:
             settings["inputs"] |= {upload.name: upload.digest for upload in self.uploads.values()}
         if self.install:
             settings["requirements or setup"] = self.install.digest
-        bundles = {"code": self.code, "build": self.build}
-        folders = {k: b.file_digests for k, b in bundles.items() if b and getattr(self.spec, k)}
+        folders = {
+            key: {**bundle.file_digests, **dict.fromkeys(bundle.credentials, "")}
+            for key, bundle in (("code", self.code), ("build", self.build))
+            if bundle and getattr(self.spec, key)
+        }
         return changes.summarize(settings, folders)
 
     @property
@@ -175,7 +180,13 @@ class Plan:
     @property
     def job_script(self) -> str:
         """Sourced in a cloud's container, it exports `env` and sets "$@" to `argv`."""
-        return command.job_script(self.env, self.argv)
+        script = command.job_script(self.env, self.argv)
+        return f"echo {shlex.quote(self.first_log_line)}\n{script}" if self.spec.resume else script
+
+    @property
+    def first_log_line(self) -> str:
+        """Of a job with `resume`."""
+        return f"gpujob: this job starts with the outputs of job {self.spec.resume}."
 
     @property
     def env(self) -> dict[str, str]:

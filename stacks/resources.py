@@ -106,7 +106,7 @@ def _what_changed(olds: Props, news: Props) -> str:
     if "summary" not in olds:
         return "the config or the code"
     named = changes.describe(olds["summary"], news["summary"])
-    return named or "a secret's value, or an empty folder in the code"
+    return named or "a secret's value, a file of credentials, or an empty folder in the code"
 
 
 class Ticket(Resource, module="gpujob", name="Ticket"):

@@ -43,7 +43,7 @@ class Entry:
 
 class State:
     def __init__(self, exported: Json) -> None:
-        resources = exported.get("deployment", {}).get("resources") or ()
+        resources = (exported.get("deployment") or {}).get("resources") or ()
 
         def of_type(kind: str) -> dict[str, Entry]:
             # One that waits to be deleted gives way to its replacement.
@@ -90,4 +90,4 @@ def before_update(stack: str, with_secrets: bool) -> State:
         return State(json.loads(done.stdout))
     if with_secrets:  # the passphrase may have been typed at Pulumi's prompt
         return before_update(stack, with_secrets=False)
-    raise GpuJobError(f"The stack's state can't be read, so nothing was changed. {done.stderr}")
+    raise GpuJobError(f"`pulumi stack export` failed: {done.stderr.strip()}")

@@ -58,7 +58,7 @@ def _report_status(
 ) -> None:
     facts = ask(stack.job(job))
     try:
-        facts["reason"] = stack.mask()(facts["reason"])  # it may quote the log
+        facts["reason"] = stack.mask().quoted(facts["reason"])  # it may quote the log
     except (GpuJobError, OSError):  # reading the config needs a file, and the disk may be full
         facts["reason"] = ""
     _report(facts, as_json)

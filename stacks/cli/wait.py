@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.live import Live
 
 from ..errors import GpuJobError, up_command
-from ..run import result_file, results
+from ..run import results
 from ..run.failure import failure
 from ..run.life import Job, Say, goes_on
 from ..run.mirror import Progress
@@ -27,7 +27,7 @@ def wait(stack: Stack, component: str | None, console: Console) -> tuple[int, di
         view.say(mask(text))
 
     def on_status(status: Status) -> None:
-        view.status = {"phase": status.phase, "reason": mask(status.reason)}
+        view.status = {"phase": status.phase, "reason": mask.quoted(status.reason)}
 
     several = component is None and len(stack.state.tickets) > 1
     for name in stack.state.tickets if several else [component or ""]:
@@ -44,10 +44,8 @@ def wait(stack: Stack, component: str | None, console: Console) -> tuple[int, di
             say(notice)
         if message := failure(record, job.folder, mask=mask):
             say(message)
-        view.outputs[name] = record["outputs"] | {
-            "resultsDir": job.folder.relative_to(stack.project.root).as_posix(),
-            "result": result_file.for_output(record["outputs"]["result"], mask)[0],
-        }
+        folder = job.folder.relative_to(stack.project.root)
+        view.outputs[name] = results.public_outputs(record, folder, mask)
     succeeded = all(outputs["status"] == Phase.SUCCEEDED for outputs in view.outputs.values())
     return 0 if succeeded else exit_code(view.outputs.values()), view.outputs
 

@@ -133,7 +133,6 @@ class Job:
         if (earlier := order.notes.resumed_from) and not Notes.exist(store, self.name):
             saved = job_folder.find(self.folder.parent.parent, self.folder.parent.name, earlier)
             copy_outputs(store, earlier, self.name, order.notes, saved)
-            say(f"Job {self.name} starts with the outputs of job {earlier}.")
         order.notes.write(store, self.name)
         submit_once(self.runner, self.name, order.request)
         return True

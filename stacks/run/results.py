@@ -102,4 +102,12 @@ def result_notices(record: Json, mask: Mask) -> list[str]:
     """A sentence for each way in which the `result` output differs from result.json."""
     problem = record["resultProblem"]
     changed = result_file.for_output(record["outputs"]["result"], mask)[1]
-    return list(filter(None, [problem and f"Left out of the result output: {problem}.", changed]))
+    differs = problem and f"The result output differs from what the job wrote: {problem}."
+    return list(filter(None, [differs, changed]))
+
+
+def public_outputs(record: Json, results_dir: Path, mask: Mask) -> Json:
+    """The outputs as the state and the screen may have them. `cost` draws on result.json too."""
+    outputs: Json = record["outputs"]
+    safe = {key: result_file.for_output(outputs[key], mask)[0] for key in ("result", "cost")}
+    return outputs | safe | {"resultsDir": results_dir.as_posix()}

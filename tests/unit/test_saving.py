@@ -1,0 +1,125 @@
+"""Saving a job from a folder store."""
+
+import posixpath
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpujob.errors import GpuJobError
+from gpujob.run import resume
+from gpujob.run.file_names import local_paths, target_inside
+from gpujob.run.life import Job
+from gpujob.run.mirror import Progress
+from gpujob.run.saving import UnsavedError
+from gpujob.runners import open_runner
+from gpujob.runners.base import Phase, Status
+from gpujob.runners.folder import FileLog
+from tests.output_trees import check_round_trip, random_tree
+
+ENDED = Status(Phase.SUCCEEDED, exit_code=0)
+
+
+@pytest.fixture
+def job(tmp_path):
+    (tmp_path / "store/jobs/one/outputs").mkdir(parents=True)
+    runner = open_runner("local", {"folder": str(tmp_path / "store")})
+    return Job("local", "one", runner, tmp_path / "results/dev/one")
+
+
+@pytest.fixture
+def outputs(job):
+    return job.runner.store.root / "jobs/one/outputs"
+
+
+def save(job):
+    return job.save(FileLog(job.folder / "no log"), ENDED)
+
+
+def test_any_tree_comes_back_the_same(job, tmp_path):
+    for seed in range(100):
+        record = check_round_trip("local", job.runner, random_tree(seed, False), tmp_path / "trees")
+        assert not record["renamed"]
+
+
+_parts = st.sampled_from(["a", "A", "é", "e\u0301", "", ".", "..", "\0", "z" * 256])
+_names = st.lists(_parts, min_size=1, max_size=3).map("/".join)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.sets(_names, max_size=8), st.booleans())
+def test_every_name_gets_a_path_of_its_own_inside_the_folder(names, ignores_case):
+    paths = list(local_paths(names, ignores_case).values())
+    if ignores_case:
+        paths = [path.lower().replace("e\u0301", "é") for path in paths]
+    assert len(set(paths)) == len(names)
+    for path in paths:
+        assert posixpath.normpath(path) == path and path.startswith(("outputs/", "renamed/"))
+        assert "\0" not in path and max(len(part.encode()) for part in path.split("/")) <= 255
+        assert not any(other.startswith(f"{path}/") for other in paths)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "inside"),
+    [
+        ("latest", "ckpt/9", "ckpt/9"),
+        ("a/b/latest", "../x/../../c", "../../c"),
+        ("a/latest", "../../c", None),
+        ("latest", "/etc", None),
+        ("latest", "..", None),
+    ],
+)
+def test_only_a_link_that_stays_in_the_outputs_is_made_again(name, target, inside):
+    assert target_inside(name, target) == inside
+
+
+def test_links_are_made_again_or_named(job, outputs):
+    (outputs / "ckpt-9").mkdir()
+    (outputs / "ckpt-9/weights").write_text("nine")
+    for name, target in {"latest": "ckpt-9", "loop": "loop", "far": "/etc"}.items():
+        (outputs / name).symlink_to(target)
+    assert list(save(job)["leftOut"]) == ["far"]
+    assert (job.folder / "outputs/latest/weights").read_text() == "nine"
+    assert (job.folder / "outputs/latest").is_symlink()
+
+
+def test_a_cut_off_save_is_not_whole_and_its_repeat_sends_only_the_rest(job, outputs, monkeypatch):
+    contents = {"small": b"s" * 10, "large": bytes(range(256)) * 12_000}
+    for name, content in contents.items():
+        (outputs / name).write_bytes(content)
+    download, sent = job.runner.store.download, []
+
+    def cut_off(file, path, progress):
+        if file.size < 100:
+            return download(file, path, progress)
+        path.write_bytes(contents["large"][:-1000])
+        raise GpuJobError("The connection broke.")
+
+    monkeypatch.setattr(job.runner.store, "download", cut_off)
+    with pytest.raises(UnsavedError, match="outputs/large: The connection broke"):
+        save(job)
+    assert [path.name for path in (job.folder / "outputs").iterdir()] == ["small"]
+    with pytest.raises(resume.ResumeError, match="not fully saved"):
+        resume.saved_outputs("one", job.folder)
+
+    monkeypatch.setattr(job.runner.store, "download", lambda f, p, _: download(f, p, sent.append))
+    save(job)
+    assert sum(sent) == 1000
+    found = resume.saved_outputs("one", job.folder)
+    assert {name: path.read_bytes() for name, path in found.items()} == contents
+
+
+def test_a_damaged_transfer_is_never_kept(job, outputs, monkeypatch):
+    (outputs / "model").write_text("good")
+    monkeypatch.setattr(job.runner.store, "download", lambda _, path, __: path.write_text("evil"))
+    with pytest.raises(UnsavedError, match="checksum"):
+        save(job)
+    assert not (job.folder / "outputs/model").exists()
+
+
+def test_progress_counts_each_byte_once(job, outputs):
+    for number in range(5):
+        (outputs / str(number)).write_bytes(bytes(1_500_000))
+    seen = []
+    save(Job("local", "one", job.runner, job.folder, Progress(lambda *both: seen.append(both))))
+    assert seen == sorted(seen) and seen[-1] == (7_500_000, 7_500_000) and len(set(seen)) == 11
