@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -152,6 +152,10 @@ class LocalRunner(Builder):
         output_links.remove_working_folders(_known_tasks(folder))
         with suppress(OSError):
             (folder / "app").rmdir()
+
+    def links(self, name: str) -> Mapping[str, str]:
+        with self._explained(f"list the links of {name}"):
+            return output_links.out_of_containers(read_tasks(self._folder(name)))
 
     def builder(self) -> Builder | None:
         return self if "registry" in self._address else None

@@ -42,6 +42,19 @@ def remove_working_folders(tasks: list[Json]) -> None:
                 shutil.rmtree(task["app"], ignore_errors=True)
 
 
+def out_of_containers(tasks: list[Json]) -> dict[str, str]:
+    """The links that lead out of a container's outputs. On this machine they mean other files."""
+    is_array = len({task["outputs"] for task in tasks}) > 1
+    found = {}
+    for task in tasks:
+        if "mounts" in task and os.path.isdir(task["outputs"]):  # noqa: PTH112
+            view, prefix = _View(task), f"{task['index']}/" if is_array else ""
+            for link in view.links(view.outputs):
+                if not view.stays_in(view.outputs, link):
+                    found[f"{prefix}{link.relative_to(view.outputs)}"] = view.real(link).readlink()
+    return {name: str(target) for name, target in found.items()}
+
+
 def _with_working_folders(tasks: list[Json]) -> list[Json]:
     return [task for task in tasks if os.path.lexists(task["app"])]
 

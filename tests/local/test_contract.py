@@ -88,11 +88,14 @@ class TestPodman(BuildContract):
             pwd; cat file "$GPUJOB_INPUT_DATA/file"; echo "$TEXT"
             touch "$GPUJOB_INPUT_DATA/new" 2> /dev/null || echo read-only
             echo "$TOKEN" > seen; busybox ln -s /app/seen "$GPUJOB_OUTPUT_DIR"
+            busybox ln -s /etc/passwd "$GPUJOB_OUTPUT_DIR"
             busybox ln -s "$GPUJOB_OUTPUT_DIR/seen" "$GPUJOB_OUTPUT_DIR/again"; exit 3""",
         )
         assert run.finish()["exitCode"] == 3
         assert run.log == b"/app\ncode\nin, \"put\"\na, $b 'c'\nread-only\n"
         assert run.output("seen") == run.output("again") == "hunter2\n"
+        assert list(run.record["leftOut"]) == ["passwd"], "it is not this machine's file"
+        assert not (run.job.folder / "outputs/passwd").exists()
         assert "hunter2" not in str(run.request["tasks"])
 
     @pytest.mark.parametrize("status", ["CANCELLED", "TIMED_OUT"])
