@@ -3,10 +3,13 @@ import pytest
 from gpujob.runners.aws.records import recall_all
 from gpujob.runners.aws.verdict import judge
 from tests.contract_installs import InstallContract, PipContract
+from tests.faults import containers
+from tests.faults.sample import check_sample
+from tests.faults.site import Site
 from tests.rig.aws import Image
 
 from .contract import AwsContract, Faults, OwnJobs
-from .stack import full_stack
+from .stack import REGION, full_stack
 
 pytestmark = [
     pytest.mark.xdist_group("aws-batch-jobs"),
@@ -61,3 +64,8 @@ def test_an_entrypoint_that_drops_the_command_and_exits_with_0_is_no_success(job
     assert "ENTRYPOINT never ran the command" in run.record["reason"]
     (recalled,) = recall_all(run.job.runner.store, run.job.name)
     assert "ENTRYPOINT never ran the command" in judge(recalled).reason
+
+
+def test_a_sample_of_the_fault_sweep_is_survived(stack, tmp_path):
+    with containers.on_aws(stack.cloud, tmp_path):
+        check_sample(Site(stack.target, stack.address, REGION, tmp_path), count=2)

@@ -5,8 +5,11 @@ import pytest
 from gpujob.runners.base import Phase
 from tests.contract_installs import InstallContract
 from tests.contract_own_jobs import NodesContract
+from tests.faults import containers
+from tests.faults.sample import check_sample
+from tests.faults.site import Site
 from tests.gcp.contract import RESUMES, GoogleArrayContract, GoogleContract
-from tests.gcp.stack import USER_BUCKET, WITH_SECRETS
+from tests.gcp.stack import REGION, USER_BUCKET, WITH_SECRETS
 from tests.project import eventually
 from tests.rig import images
 from tests.rig.google.server import rfc3339
@@ -84,6 +87,10 @@ class TestBatch(GoogleContract, GoogleArrayContract, NodesContract, InstallContr
         cloud.jobs[-1].fields["createTime"] = rfc3339(datetime.now(UTC) - timedelta(days=2))
         assert run.finish()["status"] == "FAILED"
         assert "two days" in run.record["reason"] and "GPUS_ALL_REGIONS" in run.record["reason"]
+
+    def test_a_sample_of_the_fault_sweep_is_survived(self, stack, cloud, tmp_path):
+        with containers.on_google(cloud, tmp_path):
+            check_sample(Site(stack.target, stack.address, REGION, tmp_path), count=3)
 
     def test_a_mistyped_input_is_refused_and_nothing_is_changed(self, stack, cloud):
         before, inputs = cloud.leftovers(), stack.keys["inputs"]
