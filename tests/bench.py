@@ -8,7 +8,6 @@ import json
 import math
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,13 +20,13 @@ from gpujob.run import local_input, uploads
 from gpujob.run.pack import pack
 from gpujob.runners.gcp.client import Client
 from gpujob.runners.gcp.storage import Bucket
+from tests.bench_timing import RELEASE, ROUNDS, medians
+from tests.bench_transfers import cut_off_file, small_files_aws, small_files_google
 from tests.project import NETWORK_SETTINGS, REPO, Project
 from tests.rig.environment import isolated
 from tests.rig.google import GoogleCloud
 from tests.rig.google.project import PROJECT
 
-ROUNDS = 13  # with five, a shared machine moves the ratio of two `up`s by more than 0.2
-RELEASE = "833a80f"  # whose set-up is the baseline
 # Runs one local job in a process of its own, and prints that process's peak memory.
 _FOLLOW = """
 import json, resource, sys
@@ -44,17 +43,6 @@ for name in ("one", "two"):
     app.command(name)(lambda: None)
 app()
 """
-
-
-def medians(*actions):
-    """Seconds for each action. They take turns, so a busy machine slows all alike."""
-    times = [[] for _ in actions]
-    for _ in range(ROUNDS + 1):
-        for action, seconds in zip(actions, times, strict=True):
-            began = time.perf_counter()
-            action()
-            seconds.append(time.perf_counter() - began)
-    return [statistics.median(seconds[1:]) for seconds in times]  # the first fills the caches
 
 
 def up_of_true(scratch):
@@ -196,7 +184,7 @@ MEASURES = {
     measure.__name__: measure
     for measure in (
         *(up_of_true, long_logs, many_tasks, packing, help_text),
-        *(code_edit, unchanged_inputs, set_up),
+        *(code_edit, unchanged_inputs, small_files_aws, small_files_google, cut_off_file, set_up),
     )
 }
 
@@ -212,7 +200,7 @@ def main():
             for name, ours, baseline, unit, limit in measure(Path(scratch)):
                 ratio, form = ours / baseline, "," if unit == "files" else ".2f"
                 missed |= ratio > limit
-                figures = f"{ours:{form}} {unit} / {baseline:{form}} {unit} = {ratio:.2f}"
+                figures = f"{ours:{form}} {unit} / {baseline:{form}} {unit} = {ratio:.3f}"
                 print(f"{name}: {figures}, limit {limit}{': MISSED' * (ratio > limit)}", flush=True)
     return int(missed)
 
