@@ -111,10 +111,8 @@ def test_the_ranges_of_a_large_file_come_at_the_same_time(bucket, copy):
     file, together = listed(bucket, LARGE), threading.Barrier(3, timeout=60)
     store, arrivals = bucket.open(), count()
     store.exists("a token first")
-    with mock.patch.object(
-        bucket.cloud.network, "wait", lambda: next(arrivals) < 3 and together.wait()
-    ):
-        store.download(file, copy, lambda _: None)
+    bucket.cloud.network.wait = lambda: next(arrivals) < 3 and together.wait()
+    store.download(file, copy, lambda _: None)
     assert copy.read_bytes() == LARGE and not together.broken
 
 
