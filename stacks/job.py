@@ -24,6 +24,7 @@ from .order import make_order
 from .program import in_thread, stack_as_typed
 from .resources import StoreGuard, Ticket, fingerprint_input
 from .run import cost, gpu_usage, results
+from .run.closing import close_store
 from .run.failure import failure
 from .run.life import Job, goes_on
 from .run.mirror import Progress
@@ -89,6 +90,7 @@ class GpuJob(pulumi.ComponentResource):
                 parent=self, depends_on=[*site.resources, guard], delete_before_replace=True
             ),
         )
+        self._store_id = pulumi.Output.from_input(site.anchors[0])
         self.register_outputs({})
 
     async def run(self, on_outputs: Callable[[Json], None] = lambda _: None) -> Json:
@@ -107,6 +109,8 @@ class GpuJob(pulumi.ComponentResource):
                 loop.call_soon_threadsafe(on_outputs, values)
 
         name, address = await self._ticket.id.future(), await self._ticket.address.future()
+        if address and not pulumi.runtime.is_dry_run():
+            await self._close_store_if_replaced(address)
         # With `--target`, Pulumi may have left the last job's ticket in place.
         current = await self._ticket.fingerprint.future() == plan.fingerprint
         blank = results.status_outputs(plan.spec.target, name or "", Status(Phase.WAITING), "")
@@ -126,6 +130,15 @@ class GpuJob(pulumi.ComponentResource):
             raise
         trail.succeeded()
         return outputs
+
+    async def _close_store_if_replaced(self, address: str) -> None:
+        """With `--target`, Pulumi can replace the store and leave out its guard and the ticket."""
+        anchors, store = await self._ticket.anchors.future(), await self._store_id.future()
+        target, owner = await self._ticket.target.future(), self._plan.owner
+        if anchors and store and target and anchors[0] != store:
+            runner, say = open_runner(target, json.loads(address)), self._report.say
+            folder = owner.root / "results"
+            await in_thread(lambda: close_store(target, runner, folder, owner.stack, say))
 
     def _run(self, name: str, address: Json, publish: Callable[[Json], None]) -> None:
         plan, spec = self._plan, self._plan.spec
@@ -226,8 +239,7 @@ def _state_before(spec: JobSpec) -> state.State:
         try:
             return state.before_update(stack_as_typed(), with_secrets=bool(spec.resume))
         except GpuJobError as error:
-            lost = "A renamed stack will get new resources, and `resume` sees only saved results."
-            pulumi.log.warn(f"{error}\n{lost}")
+            pulumi.log.warn(f"{error}\nSo a renamed stack fails, and `resume` sees only results/.")
     return state.State({})
 
 

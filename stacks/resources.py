@@ -114,6 +114,8 @@ class Ticket(Resource, module="gpujob", name="Ticket"):
 
     fingerprint: pulumi.Output[str]
     address: pulumi.Output[str]
+    anchors: pulumi.Output[list[str]]
+    target: pulumi.Output[str]
 
     def __init__(self, name: str, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
         super().__init__(TicketProvider(), name, dict(props), opts)
@@ -128,6 +130,13 @@ class StoreGuardProvider(ResourceProvider):
         return CreateResult(secrets.token_hex(4), props)
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
+        if _olds["region"] and _changed(_olds, _news, "namedAfter"):  # only a cloud has a region
+            with _speaking_to_the_user(_news):
+                raise GpuJobError(
+                    f"This stack was renamed from {_olds['namedAfter']}, and the program could not "
+                    "read that from the state. Its job and its bucket are as they were. Try again "
+                    "with the Pulumi CLI, or give the stack its first name back."
+                )
         replaces = _changed(_olds, _news, "store")
         updates = _changed(_olds, _news, "target", "address", "stack", "namedAfter", "region")
         return DiffResult(bool(replaces or updates), replaces)

@@ -86,6 +86,8 @@ stop() {
 # The working folder goes with the container, so the outputs' links into it become copies. A link
 # that stays, as in an image without find, readlink, ln, rm or cp, is named when results are saved.
 keep_links() {
+  # Nodes share their outputs, and two that rewrite one link at once would break it.
+  [ -z "$GPUJOB_NODES" ] || [ "$gpujob_part" = 0 ] || return 0
   outputs=$(cd "$GPUJOB_OUTPUT_DIR" && pwd -P) && work=$(pwd -P) || return
   find "$outputs" -type l | while IFS= read -r link; do
     # One that only leads further down stays within the outputs.
@@ -93,7 +95,7 @@ keep_links() {
     target=$(readlink -f "$link") || continue
     if is_in "$outputs" "$target"; then
       point "$link" "$target"
-    # Nodes share their outputs, and nothing tells whose link this is.
+    # With several nodes, nothing tells whose link this is.
     elif is_in "$work" "$target" && [ -e "$target" ] && [ -z "$GPUJOB_NODES" ]; then
       replace_by_copy "$link" "$target"
     fi

@@ -23,7 +23,9 @@ def close_job(job: Job, say: Say) -> None:
     """Stop one job, and save it unless someone has. Its store stays, so saving may fail."""
     _stop(job)
     try:
-        if not discarding():
+        if discarding():
+            say(f"Job {job.name} is stopped, if it was running.")
+        else:
             _save(job, say, job.save_unseen)
     except StoreGoneError:
         pass

@@ -23,7 +23,7 @@ def local_paths(names: Collection[str], ignores_case: bool = False) -> dict[str,
         if fold(name) not in taken:
             taken.add(fold(name))
             paths[name] = f"outputs/{name}"
-    return {name: paths.get(name) or f"renamed/{_substitute(name)}" for name in names}
+    return {name: paths.get(name) or substitute_path(name) for name in names}
 
 
 def target_inside(name: str, target: str) -> str | None:
@@ -51,7 +51,7 @@ def _folders(name: str) -> Iterator[str]:
     return (name[: slash.start()] for slash in re.finditer("/", name))
 
 
-def _substitute(name: str) -> str:
+def substitute_path(name: str) -> str:
     """It keeps the name's end, since that has the file's type."""
     digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
-    return f"{digest}-{re.sub(r'[^A-Za-z0-9._-]+', '_', name)[-100:]}"
+    return f"renamed/{digest}-{re.sub(r'[^A-Za-z0-9._-]+', '_', name)[-100:]}"

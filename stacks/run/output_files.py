@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import gpujob_command
 from ..runners.base import Json, Runner, Store, StoredFile, StoreGoneError
 from . import job_folder, result_file
-from .file_names import local_paths, shown, target_inside
+from .file_names import local_paths, shown, substitute_path, target_inside
 from .notes import Notes
 
 # The outputs that were fetched before the job was saved. The job may delete them again.
@@ -40,10 +40,17 @@ def survey(runner: Runner, name: str, notes: Notes, folder: Path, everything: bo
         listed = {}  # the user has deleted their bucket, and the log can still be saved
     links = {name: file.link for name, file in listed.items() if file.link}
     links |= runner.links(name)
+    files = {
+        name: file
+        for name, file in listed.items()
+        if not (file.link or (file.behind_link and name in links))
+    }
     # If this spelling of the folder's name leads to it too, the disk ignores case, as on a Mac.
     other_spelling = folder.with_name(folder.name.swapcase())
     paths = local_paths({*listed, *links}, other_spelling != folder and other_spelling.exists())
-    files = {name: file for name, file in listed.items() if name not in links}
+    # The list of links may be older than a file of the same name, so both are kept.
+    link_paths = {name: paths[name] for name in links}
+    paths |= {name: substitute_path(name) for name in files.keys() & links.keys()}
     staying = []
     if notes.outputs_uri and not everything:
         results = set(result_file.names(notes))
@@ -52,7 +59,7 @@ def survey(runner: Runner, name: str, notes: Notes, folder: Path, everything: bo
     inside = {
         name: inner
         for name, target in links.items()
-        if (inner := target_inside(name, target)) and paths[name].startswith("outputs/")
+        if (inner := target_inside(name, target)) and link_paths[name].startswith("outputs/")
     }
     facts = {
         "leftOut": {
@@ -66,7 +73,7 @@ def survey(runner: Runner, name: str, notes: Notes, folder: Path, everything: bo
     return Outputs(
         source,
         {folder / paths[name]: file for name, file in files.items()},
-        {folder / paths[name]: target for name, target in inside.items() if not staying},
+        {folder / link_paths[name]: target for name, target in inside.items() if not staying},
         facts,
     )
 
@@ -101,7 +108,7 @@ def notices(job: str, facts: Json, outputs_uri: str) -> list[str]:
     left_out, renamed = facts.get("leftOut", {}), facts.get("renamed", {})
     lines = _some(f"The output {shown(name)} is not saved. {why}" for name, why in left_out.items())
     lines += _some(
-        f"The output {shown(name)} is saved as {path}, because this disk can't use its name."
+        f"The output {shown(name)} is saved as {path}, because its own name can't be used here."
         for name, path in renamed.items()
     )
     lines += _some(

@@ -82,6 +82,8 @@ class StoredFile:
     """In the store's own form, if the listing gives one."""
     link: str = ""
     """Where it leads, if it is a symbolic link. A link has no content to download."""
+    behind_link: bool = False
+    """The entry is a link to a file, and these facts are that file's."""
 
 
 class Store(ABC):

@@ -111,7 +111,8 @@ class FolderStore(Store):
                     yield from self.files(f"{key}/")
                 elif os.path.isfile(entry):  # noqa: PTH113 (it bears a link to itself)
                     facts = entry.stat()
-                    yield StoredFile(key, facts.st_size, f"{facts.st_ino}-{facts.st_mtime_ns}")
+                    version = f"{facts.st_ino}-{facts.st_mtime_ns}"
+                    yield StoredFile(key, facts.st_size, version, behind_link=entry.is_symlink())
                 elif entry.is_symlink():
                     yield StoredFile(key, 0, "", link=str(Path(entry).readlink()))
                 else:

@@ -150,3 +150,17 @@ def test_a_renamed_stack_keeps_its_job_and_finds_its_results(project):
     assert [row["jobId"] for row in listed] == [second["jobId"], first["jobId"]]
     project.destroy()
     assert len(list(project.folder.glob("results/*/*/run.json"))) == 2
+
+
+def test_a_store_that_is_replaced_alone_stays_until_it_is_saved(project):
+    project.configure(target="local", command=f"{IN_OUTPUTS} echo only > model")
+    project.up()
+    store, folder = store_of(project), project.results()
+    shutil.rmtree(folder)
+    (urn,) = (one["urn"] for one in project.resources() if one["type"].endswith(":Folder"))
+    replace_it = ("up", "--yes", "--skip-preview", "--target-replace", urn)
+    folder.touch()
+    assert "was not deleted" in project.pulumi(*replace_it, succeeds=False) and store.exists()
+    folder.unlink()
+    project.pulumi(*replace_it)
+    assert outputs_in(folder) == {"model": "only\n"} and not store.exists()

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpujob.errors import GpuJobError
+from gpujob.resources import StoreGuardProvider
 from gpujob.run import resume
 from gpujob.run.file_names import local_paths, target_inside
 from gpujob.run.life import Job
@@ -123,3 +124,18 @@ def test_progress_counts_each_byte_once(job, outputs):
     seen = []
     save(Job("local", "one", job.runner, job.folder, Progress(lambda *both: seen.append(both))))
     assert seen == sorted(seen) and seen[-1] == (7_500_000, 7_500_000) and len(set(seen)) == 11
+
+
+def test_a_stale_list_of_links_hides_no_file(job, outputs, monkeypatch):
+    (outputs / "best").write_text("newest")
+    monkeypatch.setattr(job.runner, "links", lambda _: {"best": "older"})
+    assert (job.folder / save(job)["renamed"]["best"]).read_text() == "newest"
+
+
+def test_a_cloud_guard_refuses_to_go_on_under_another_first_name(monkeypatch):
+    monkeypatch.setenv("GPUJOB_STACK", "prod")
+    monkeypatch.setattr("sys.tracebacklimit", 1000, raising=False)
+    old = {"region": "us-east-1", "stack": "dev", "namedAfter": "dev", "store": "one"}
+    assert not StoreGuardProvider().diff("id", old, old | {"stack": "prod"}).replaces
+    with pytest.raises(GpuJobError, match="renamed from dev"):
+        StoreGuardProvider().diff("id", old, old | {"stack": "prod", "namedAfter": "prod"})
