@@ -39,9 +39,10 @@ def ignoring_failure(function):
     return call
 
 
-def first_deleting(key, function):
+def first_deleting(files, function):
     def call(self, *arguments):
-        self.runner.store.delete(key.replace("JOB", self.name))
+        for file in files:
+            self.runner.store.delete(f"jobs/{self.name}/{file}")
         return function(self, *arguments)
 
     return call
@@ -54,6 +55,14 @@ def stopping_on_failure(follow):
         except GpuJobError:
             self.cancel("Nobody follows it.")
             raise
+
+    return call
+
+
+def marking_first(require_all):
+    def call(self):
+        (self._folder / "run.json").write_text("{}")
+        require_all(self)
 
     return call
 
@@ -78,7 +87,15 @@ BREAKS = {
     ),
     "step-1.pt is lost": (
         ("fetch", NO_DOWNLOAD),
-        (Job, "fetch", first_deleting(CHECKPOINT.replace("2", "1"), Job.fetch)),
+        (Job, "fetch", first_deleting(["outputs/checkpoints/step-1.pt"], Job.fetch)),
+    ),
+    "run.json is there, but results/ lacks": (
+        ("fetch", NO_DOWNLOAD),
+        (Saving, "_require_all", marking_first(Saving._require_all)),
+    ),
+    "the job ran 2 times": (
+        ("run", NO_DOWNLOAD),
+        (Job, "submit", first_deleting(["submitted-1", "started", "job.log"], Job.submit)),
     ),
     "it transferred these again": (
         ("fetch", NO_DOWNLOAD),
