@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .run.file_names import shown
+
 Tree = dict[str, Any]
 
 # Keeps a summary to some tens of kilobytes. A folder that doesn't fit counts as one entry.
@@ -45,7 +47,7 @@ def describe(before: str, after: str) -> str:
     parts = []
     for key in sorted(old.keys() | new.keys()):
         paths = list(_differences(old.get(key), new.get(key)))
-        names = [path if path.isprintable() else repr(path) for path in paths if path]
+        names = [shown(path) for path in paths if path]
         if len(names) > _MOST_NAMED:
             names[_MOST_NAMED:] = [f"and {len(names) - _MOST_NAMED:,} more"]
         if paths:

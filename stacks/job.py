@@ -159,7 +159,7 @@ class GpuJob(pulumi.ComponentResource):
             fix = f"{pulumi_command('refresh')} && {relabelled}"
             raise GpuJobError(f"{error} To run a new job: {fix}") from None
         except UnsavedError as error:
-            raise GpuJobError(mask(f"{error}\n{error.advice()}")) from None
+            raise GpuJobError(mask(error.with_advice())) from None
         if record is None:
             return
         publish(self._outputs(record))
@@ -199,7 +199,7 @@ class GpuJob(pulumi.ComponentResource):
             publish(job.outputs(status) | {"status": "SUBMITTED", "exitCode": NO_EXIT_CODE})
 
         submitted, wait = f"Job {job.name} is submitted.", gpujob_command("wait")
-        try:
+        with job.left_running_on_error():
             on_status(status := job.status())
             if plan.spec.wait:
                 report.say(f"{submitted} Ctrl-C leaves it running; `{wait}` follows it again.")
@@ -208,10 +208,6 @@ class GpuJob(pulumi.ComponentResource):
                 report.say(f"{submitted} `{wait}` follows it and saves it.{late}")
                 return None
             return job.follow(order, report.say, on_status, report.full_lines)
-        except (StoreGoneError, UnsavedError):
-            raise
-        except GpuJobError as error:
-            raise GpuJobError(report.mask(f"{error}\n{goes_on(job.name)}")) from None
 
     def _outputs(self, record: Json) -> Json:
         owner = self._plan.owner

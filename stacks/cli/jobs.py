@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -82,14 +82,11 @@ def _save(job: Job, log: Log, status: Status) -> None:
     try:
         job.save(log, status)
     except UnsavedError as error:
-        print(f"{error}\n{error.advice()}", file=sys.stderr)
+        print(error.with_advice(), file=sys.stderr)
 
 
 def cancel(job: Job) -> Json:
-    has_ended = False
-    with suppress(GpuJobError):
-        has_ended = results.stored(job.runner.store, job.name) is not None
-    if not has_ended:
+    if not job.is_recorded():
         job.cancel("It was stopped with `gpujob cancel`.")
     try:
         return status(job)
@@ -104,7 +101,7 @@ def fetch(job: Job, everything: bool = False) -> Json:
         with _progress() as progress:
             record = replace(job, progress=progress).fetch(everything)
     except UnsavedError as error:
-        raise GpuJobError(f"{error}\n{error.advice()}") from None
+        raise GpuJobError(error.with_advice()) from None
     for notice in results.notices(record):
         print(notice, file=sys.stderr)
     files = job_folder.count_outputs(job.folder)

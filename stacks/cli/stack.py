@@ -183,7 +183,8 @@ class Stack:
         if not tickets:
             # A `destroy` that could not save has removed the ticket, and kept the store.
             if stored := self._stored_jobs():
-                return self.job_by_id(max(stored, key=job_age))
+                latest = max(stored, key=job_age)
+                return self._open(stored[latest], latest)
             raise GpuJobError(f"The stack {self.name} has no job. Start one: {up_command()}")
         if component is None and len(tickets) == 1:
             (component,) = tickets

@@ -14,7 +14,7 @@ from ..run.life import Job, Say, goes_on
 from ..run.mirror import Progress
 from ..run.saving import UnsavedError
 from ..run.submit import cancel_reason, was_claimed
-from ..runners.base import Json, Phase, Status, StoreGoneError
+from ..runners.base import Json, Phase, Status
 from .stack import Stack
 from .up import INTERRUPTED, LiveView, exit_code
 
@@ -39,7 +39,7 @@ def wait(stack: Stack, component: str | None, console: Console) -> tuple[int, di
             print(goes_on(job.name), file=sys.stderr)
             return INTERRUPTED, view.outputs
         except UnsavedError as error:
-            raise GpuJobError(mask(f"{error}\n{error.advice()}")) from None
+            raise GpuJobError(mask(error.with_advice())) from None
         for notice in results.notices(record) + results.result_notices(record, mask):
             say(notice)
         if message := failure(record, job.folder, mask=mask):
@@ -57,9 +57,5 @@ def _follow(job: Job, say: Say, on_status: Callable[[Status], None]) -> Json:
             f"Job {job.name} is not submitted yet, and `wait` never submits a job. "
             f"Unless another command is preparing it now, start it: {up_command()}"
         )
-    try:
+    with job.left_running_on_error():
         return job.wait(say, on_status)
-    except (StoreGoneError, UnsavedError):
-        raise
-    except GpuJobError as error:
-        raise GpuJobError(job.mask(f"{error}\n{goes_on(job.name)}")) from None

@@ -49,7 +49,7 @@ def close_store(target: str, runner: Runner, folder: Path, stack: str, say: Say)
     stopped = []
     for job in jobs:
         try:
-            if not _is_recorded(job):
+            if not job.is_recorded():
                 _stop(job)
             stopped.append(job)
         except GpuJobError as error:
@@ -70,12 +70,6 @@ def close_store(target: str, runner: Runner, folder: Path, stack: str, say: Say)
             job.release()
     if discarding():
         say(f"{DISCARD_VARIABLE} is set, so {store.uri('')} is deleted without saving it.")
-
-
-def _is_recorded(job: Job) -> bool:
-    with suppress(GpuJobError):
-        return results.stored(job.runner.store, job.name) is not None
-    return False
 
 
 def _stop(job: Job) -> None:

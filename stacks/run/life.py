@@ -3,8 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +14,12 @@ from ..runners.base import Json, Log, Phase, Runner, Status, Store, StoreGoneErr
 from . import job_folder, results, uploads
 from .follow import Limits, follow, look
 from .local_input import Upload
-from .mask import Mask
+from .mask import NO_SECRETS, Mask
 from .mirror import Progress
 from .notes import Notes
 from .pack import Bundle
 from .resume import copy_outputs
-from .saving import Saving
+from .saving import Saving, UnsavedError
 from .submit import cancel, cancel_reason, may_submit, submit_once, submitted_at, was_claimed
 from .view import FULL_LINES, View
 
@@ -80,7 +80,7 @@ class Job:
     folder: Path
     """Where its results are saved."""
     progress: Progress = field(default_factory=Progress)
-    mask: Mask = field(default_factory=lambda: Mask([]))
+    mask: Mask = NO_SECRETS
 
     def record(self) -> Json | None:
         """The record of the job's end, if anyone has seen it. Its files are then in `folder`."""
@@ -172,6 +172,16 @@ class Job:
         """Show the job until it ends, save it, and return its record."""
         return self._follow(order.request, order.limits, say, on_status, full_lines)
 
+    @contextmanager
+    def left_running_on_error(self) -> Iterator[None]:
+        """A follower's error doesn't stop the job, so its message says that."""
+        try:
+            yield
+        except (StoreGoneError, UnsavedError):
+            raise
+        except GpuJobError as error:
+            raise GpuJobError(self.mask(f"{error}\n{goes_on(self.name)}")) from None
+
     def keep_request(self, order: Order) -> None:
         """For `wait`, which has no config. Not in the store, where the job could change it."""
         with suppress(OSError), job_folder.replacing(self.folder, _REQUEST) as scratch:
@@ -236,6 +246,12 @@ class Job:
     def known_record(self) -> Json | None:
         """As `record`, but it fetches nothing."""
         return results.saved(self.folder) or results.stored(self.runner.store, self.name)
+
+    def is_recorded(self) -> bool:
+        """Whether the store shows that it has ended. An unreadable store shows nothing."""
+        with suppress(GpuJobError):
+            return results.stored(self.runner.store, self.name) is not None
+        return False
 
     def _save_stopped(self) -> None:
         if was_claimed(self.runner.store, self.name):

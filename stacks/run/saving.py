@@ -29,9 +29,10 @@ class UnsavedError(GpuJobError):
         super().__init__("\n  ".join([f"Job {name} is not fully saved in {folder}:", *problems]))
         self._name = name
 
-    def advice(self) -> str:
+    def with_advice(self) -> str:
+        """The message for a command that leaves the store in place."""
         fetch = gpujob_command("fetch", self._name)
-        return f"The files are still in its store. Fix the cause, and then run: {fetch}"
+        return f"{self}\nThe files are still in its store. Fix the cause, and then run: {fetch}"
 
 
 class Saving:
@@ -82,13 +83,11 @@ class Saving:
         """Fetch the outputs so far, and return the facts on what is left out."""
         with self._turn():
             self._outputs_and_samples()
-            self._require_all()
-            return self._facts
+        return self._facts
 
     def of_stored_log(self) -> None:
         with self._turn():
             self._stored_logs(self._keys.log)
-            self._require_all()
 
     @cached_property
     def _notes(self) -> Notes:
@@ -168,6 +167,7 @@ class Saving:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
+        """Hold the folder's lock, and raise at the end if any part has failed."""
         with self._part("the folder"), job_folder.locked(self._folder):
             marks = (self._folder / RECORD, self._folder / job_folder.UNFINISHED / RECORD)
             self._was_whole = any(mark.exists() for mark in marks)

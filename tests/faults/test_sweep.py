@@ -4,9 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from gpujob import job
 from gpujob.errors import GpuJobError
-from gpujob.run import closing, job_folder, mirror
+from gpujob.run import closing, job_folder, life, mirror
 from gpujob.run.life import Job
 from gpujob.run.saving import Saving, UnsavedError
 
@@ -68,7 +67,7 @@ def marking_first(require_all):
 
 
 def crashing(self):
-    raise KeyError("advice")
+    raise KeyError("with_advice")
 
 
 # By what the sweep must say: the command, the fault, and what is replaced in the product.
@@ -79,7 +78,7 @@ BREAKS = {
     ),
     "a power cut could take": (("destroy", HARMLESS), (job_folder, "flush", lambda _: None)),
     "the job is still running": (("destroy", NO_DOWNLOAD), (Job, "cancel", lambda *_: None)),
-    "the message doesn't say so": (("run", NO_LOG), (job, "goes_on", lambda _: "")),
+    "the message doesn't say so": (("run", NO_LOG), (life, "goes_on", lambda _: "")),
     "was cancelled": (("run", NO_LOG), (Job, "follow", stopping_on_failure(Job.follow))),
     "it succeeded, but results/ lacks": (
         ("fetch", NO_DOWNLOAD),
@@ -101,7 +100,7 @@ BREAKS = {
         ("fetch", NO_DOWNLOAD),
         (mirror, "differing", lambda _, files: files),
     ),
-    "it ended in a traceback": (("fetch", NO_DOWNLOAD), (UnsavedError, "advice", crashing)),
+    "it ended in a traceback": (("fetch", NO_DOWNLOAD), (UnsavedError, "with_advice", crashing)),
     "it names no cause": (("fetch", NO_DOWNLOAD), (UnsavedError, "__str__", lambda _: "Sorry.")),
 }
 
